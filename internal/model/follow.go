@@ -1,0 +1,66 @@
+package model
+
+import (
+	"fmt"
+	"time"
+)
+
+// FollowTake judges a limiter's answer to Take(n), and returns the key after
+// doing what the limiter did.
+func (k Key) FollowTake(now time.Time, n int64, got Decision) (Key, error) {
+	before := k.At(now)
+	after := before
+	if got.Allowed && before.wait(n) != Never {
+		after = before.change(n, ledger.spend)
+	}
+	return after, judge(got, before, after, func(k Key) time.Duration { return k.wait(n) }, Key.decision)
+}
+
+// FollowAllow is FollowTake for an answer without details.
+func (k Key) FollowAllow(now time.Time, n int64, allowed bool) (Key, error) {
+	k = k.At(now)
+	lenient, strict := k.bounds()
+	switch {
+	case allowed && lenient.wait(n) > 0:
+		return k, fmt.Errorf("granted, but must wait %v", k.wait(n))
+	case !allowed && strict.wait(n) == 0:
+		return k, fmt.Errorf("refused, but %d remain", k.decision(0).Remaining)
+	case allowed:
+		k = k.change(n, ledger.spend)
+	}
+	return k, nil
+}
+
+// CheckPeek judges a limiter's answer to Peek(n).
+func (k Key) CheckPeek(now time.Time, n int64, got Decision) error {
+	k = k.At(now)
+	return judge(got, k, k, func(k Key) time.Duration { return k.wait(n) }, Key.decision)
+}
+
+func (k Key) bounds() (lenient, strict Key) {
+	lenient, strict = k, k
+	if k.spent != nil {
+		lenient.spent, strict.spent = k.spent.bounds()
+	}
+	return lenient, strict
+}
+
+// judge checks that every field of got lies between the answers of the most
+// lenient and the strictest key that rounding allows.
+func judge(got Decision, before, after Key, wait func(Key) time.Duration, decide func(Key, time.Duration) Decision) error {
+	lenientBefore, strictBefore := before.bounds()
+	lenientAfter, strictAfter := after.bounds()
+	best, worst := decide(lenientAfter, wait(lenientBefore)), decide(strictAfter, wait(strictBefore))
+	if got.Allowed == (got.RetryAfter == 0) &&
+		between(best.RetryAfter, got.RetryAfter, worst.RetryAfter) &&
+		between(worst.Remaining, got.Remaining, best.Remaining) &&
+		between(best.ResetAfter, got.ResetAfter, worst.ResetAfter) {
+		return nil
+	}
+	if best == worst {
+		return fmt.Errorf("got %+v, want %+v", got, best)
+	}
+	return fmt.Errorf("got %+v, want from %+v to %+v", got, best, worst)
+}
+
+func between[T ~int64](low, x, high T) bool { return low <= x && x <= high }
