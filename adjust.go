@@ -1,0 +1,87 @@
+package atomicbucket
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"time"
+)
+
+func (c *core) charge(fp fingerprint, n int64) {
+	if n > 0 {
+		c.decide(fp, verbCharge, n)
+	}
+}
+
+func (c *core) refund(fp fingerprint, n int64) {
+	if n > 0 && !c.paused(c.ledger.noteOn(fp)) {
+		c.decide(fp, verbRefund, n)
+		c.serveLine(fp)
+	}
+}
+
+func (c *core) paused(n note) bool { return n.pausedUntil > 0 && n.pausedUntil > c.clock.Now() }
+
+func (c *core) reset(fp fingerprint) {
+	q, a := request{verb: verbRefund, cost: math.MaxInt64}, answer{}
+	if c.ledger.ticketsOut.Load() {
+		c.amend(fp, func(n note, full bool) note {
+			if c.apply(fp, &q, &a); full || a.wasIdleAt <= a.now {
+				n.pausedUntil = 0
+				return n
+			}
+			return note{reset: true, expires: max(n.expires, a.wasIdleAt)}
+		})
+	} else {
+		c.apply(fp, &q, &a)
+	}
+	c.serveLine(fp)
+}
+
+func (c *core) pause(fp fingerprint, d time.Duration) error {
+	limit := c.current(fp).frameOf(fp).rule.limit
+	if !limit.algorithm.isBucket() {
+		return fmt.Errorf("atomicbucket: only a token or leaky bucket can pause, not %q: %w", limit, errors.ErrUnsupported)
+	}
+	if d <= 0 {
+		return nil
+	}
+	c.ledger.ticketsOut.Store(true) // a Reset must now look for the note
+	c.amend(fp, func(n note, full bool) note {
+		until := c.clock.Now() + int64(min(d, maxFill))
+		if c.renewPause(fp, until); !full {
+			n.pausedUntil, n.expires = max(n.pausedUntil, until), max(n.expires, until)
+		}
+		return n
+	})
+	c.serveLine(fp)
+	return nil
+}
+
+// renewPause puts a key in as much debt as its present limit needs to hold it back.
+func (c *core) renewPause(fp fingerprint, until int64) {
+	if until > 0 {
+		c.apply(fp, &request{verb: verbPause, pausedUntil: until}, new(answer))
+	}
+}
+
+// giveBack returns up to n of a ticket's cost.
+func (c *core) giveBack(fp fingerprint, t *ticket, n int64) {
+	if t.rule == nil || n <= 0 {
+		return
+	}
+	q, a := request{verb: verbCancel, cost: n, ticket: *t}, answer{}
+	c.amend(fp, func(n note, full bool) note {
+		if n.voids(t.note) || c.paused(n) {
+			return n
+		}
+		q.shifted, q.mustNotShift = n.shifted, full
+		if n.serial == t.note.serial {
+			q.shifted -= t.note.shifted
+		}
+		if c.apply(fp, &q, &a); a.shifted > 0 {
+			n.shifted, n.expires = n.shifted+a.shifted, max(n.expires, a.wasIdleAt)
+		}
+		return n
+	})
+}

@@ -1,0 +1,109 @@
+package atomicbucket
+
+import (
+	"time"
+
+	"github.com/atomicbucket/atomicbucket/internal/intmath"
+)
+
+// maxCatchUp is how late a timer may be without costing a line any of its rate.
+// After a longer stall the line does not rush out to make up the loss.
+const maxCatchUp = 50 * time.Millisecond
+
+// A ticket records a grant, so that it can be given back. Before and after are
+// the key's words around it: aged to any later moment, their difference is the
+// part of the grant that has not refilled or expired.
+type ticket struct {
+	rule          *rule // nil if nothing was spent
+	base          int64
+	before, after uint64
+	due           int64 // when the holder may go
+	cost          int64
+	note          mark // the key's note in the ledger, as it was before the grant
+}
+
+func (f *frame) issue(before, after uint64, due, cost int64) ticket {
+	return ticket{rule: f.rule, base: f.base, before: before, after: after, due: due, cost: cost}
+}
+
+// book spends a cost on a bucket now, if it falls due within the request's maxWait.
+func (f *frame) book(word uint64, now int64, q *request, a *answer) uint64 {
+	g, from := &f.rule.gcra, now
+	if q.verb == verbRebook {
+		before, after, _ := f.age(&q.ticket, now)
+		if f.unpack(word, now).current > after.current && after.current > 0 {
+			// Others have booked behind it, so it keeps its place.
+			a.Allowed, a.ticket = true, f.issue(f.pack(before, now), f.pack(after, now), now, q.cost)
+			a.ticket.due += int64(g.wait(a.ticket.before, now-f.base, 0, q.cost))
+			return word
+		}
+		word = f.lower(word, now, after.current-before.current)
+	} else if q.inLine {
+		// The head books as of its arrival, so that it loses nothing by the
+		// lateness of the timer before it.
+		from = max(min(q.arrived, now), now-int64(maxCatchUp), f.built)
+	}
+
+	due := from + int64(g.wait(word, from-f.base, q.ahead(), q.cost))
+	delay := time.Duration(max(0, due-now))
+	a.queueFull = g.leeway == 0 && !q.inLine && f.queueRoom(word, now, q) < q.cost
+	if a.queueFull || delay > q.maxWait || !g.canBook(word, from-f.base, q.cost) {
+		a.RetryAfter = max(delay, 1)
+		return word
+	}
+	a.Allowed = true
+	if !q.verb.spends() {
+		return word
+	}
+	next := g.charge(word, from-f.base, q.cost)
+	a.ticket = f.issue(word, next, due, q.cost)
+	return next
+}
+
+// queueRoom returns the cost that a leaky bucket's queue can still take. A
+// pause delays the queue but takes no room in it.
+func (f *frame) queueRoom(word uint64, now int64, q *request) int64 {
+	return f.rule.gcra.room(word, max(now, q.pausedUntil)-f.base) - q.queued
+}
+
+// age returns the balances that the key would have now without a ticket's
+// grant and with it, had nothing else happened. It follows one change of limit;
+// after more, both are empty.
+func (f *frame) age(t *ticket, now int64) (before, after balance, changed bool) {
+	issued := frame{rule: t.rule, base: t.base}
+	switch {
+	case t.rule == f.rule:
+		return issued.unpack(t.before, now), issued.unpack(t.after, now), false
+	case t.rule != nil && t.rule.serial == f.replaced:
+		to := f.rule.frameAt(f.since)
+		return to.unpack(issued.carry(t.before, &to), now), to.unpack(issued.carry(t.after, &to), now), true
+	}
+	return balance{}, balance{}, true
+}
+
+// cancel returns up to the request's cost of what is left of its ticket.
+func (f *frame) cancel(word uint64, now int64, q *request, a *answer) uint64 {
+	r, t := f.rule, &q.ticket
+	before, after, changed := f.age(t, now)
+	held, shifted := f.unpack(word, now), q.shifted
+	left := intmath.Excess(after.current, before.current)
+	followed := held.current+shifted > after.current
+
+	switch {
+	case followed && !r.isCounter && r.gcra.overbooked(held):
+		return word // its slot would be given out twice
+	case changed && (shifted > 0 || followed && r.limit.burst < t.rule.limit.burst):
+		return word // the change may already have forgiven it
+	case followed && q.mustNotShift && r.metered.algorithm == AlgorithmTokenBucket:
+		return word
+	case shifted > 0:
+		// It refills sooner for being moved up, but never before it was due.
+		refilled := r.gcra.nowOrEnd(max(now, t.due)-t.base) - r.gcra.nowOrEnd(t.due-t.base)
+		left = min(left, max(intmath.Excess(after.current, shifted), intmath.Excess(uint64(t.cost)*r.token, refilled)))
+	}
+	left = min(left, held.current, intmath.MulUpTo(uint64(q.cost), r.token, left))
+	if followed && r.metered.algorithm == AlgorithmTokenBucket {
+		a.shifted = left
+	}
+	return f.lower(word, now, left)
+}

@@ -1,0 +1,320 @@
+package atomicbucket
+
+import (
+	"slices"
+	"time"
+	"weak"
+
+	"github.com/atomicbucket/atomicbucket/internal/atomics"
+)
+
+const (
+	// A shard is built at most 9/16 full, which with the allocator's rounding
+	// keeps a key under 32 bytes, and is rebuilt at 13/16, past which too few
+	// keys are in their home group.
+	builtLoad, fullLoad, loadScale = 9, 13, 16
+
+	// minKeys is the least that a keyed shard is sized for, so that a few keys
+	// that come and go do not rebuild it at every turn.
+	minKeys = 8
+
+	// splitKeys is where a shard splits. It keeps a rebuild to some 20 µs.
+	splitKeys = 1024
+
+	// grace is how long an idle key is kept when there is no need to evict it.
+	// Under a generous limit even busy keys are idle most of the time.
+	grace = int64(250 * time.Millisecond)
+
+	// A limiter has at least maxOverflow overflow words in all, and a closed
+	// shard at least minOverflow.
+	minOverflow, maxOverflow = 256, 4096
+
+	// A closed shard opens when one in this many of its keys is idle, or of the
+	// limiter's is gone. That pays for the rebuild.
+	reopenShare = 8
+
+	// The sweeper runs as often as a key refills, within these bounds.
+	minSweepInterval, maxSweepInterval = time.Second, time.Minute
+)
+
+// A change is what a rebuild does besides growing, evicting, rebasing and
+// adopting the limiter's limit.
+type change struct {
+	evictAll bool        // give idle keys no grace
+	key      fingerprint // if not 0, the key whose own limit to set
+	limit    Limit       // that limit, or zero to clear it
+}
+
+// A rebuild is a shard's replacement, private until it is published.
+type rebuild struct {
+	old  *shard
+	next *successors
+	now  int64
+
+	held, kept, evicted int // keys with a slot: before, after, and dropped as idle
+	pinned              int // the change in the number of pins
+}
+
+// prepare freezes a shard and builds its successors from the words that are not
+// idle. Any number of callers may do so at once, and one publishes.
+func (c *core) prepare(s *shard, ch change) rebuild {
+	s.freeze()
+	// After the freeze, so that no word was written at a later time.
+	now := max(c.clock.Now(), s.built)
+	b := rebuild{old: s, now: now}
+	f := s.advance(c.rule.Load(), now)
+
+	atCap := s.closed || c.keys.Load() >= c.maxKeys
+	keepFrom := s.idleBelow(now - grace)
+	if ch.evictAll || atCap || !s.sameWords(&f) {
+		keepFrom = s.idleBelow(now)
+	}
+	var keys [2]int
+	for fp, word := range s.written() {
+		b.held++
+		if word >= keepFrom {
+			keys[fp<<s.depth>>63]++
+		}
+	}
+	b.evicted = b.held - keys[0] - keys[1]
+	pins, freed := c.carryPins(s, &f, ch)
+	b.pinned = len(pins) - len(s.pins)
+
+	b.next = c.newSuccessors(s, &f, keys, pins)
+	for fp, word := range s.written() {
+		if word >= keepFrom && (fp != ch.key || b.pinned <= 0) {
+			b.keep(fp, s.carry(word, &f))
+		}
+	}
+	if freed != 0 {
+		b.keep(ch.key, freed)
+	}
+
+	left := c.keys.Load() - int64(b.evicted)
+	relieved := b.evicted > 0 && b.evicted*reopenShare >= b.held && left < c.maxKeys
+	b.carryOverflow(atCap && !relieved && c.crowded(left))
+	return b
+}
+
+// crowded reports whether so many keys are too near the cap to open a shard.
+func (c *core) crowded(keys int64) bool { return keys >= c.maxKeys-c.maxKeys/reopenShare }
+
+func (s *shard) freeze() {
+	for index := range s.groups {
+		// Unwritten words too: else a new key could still be admitted here.
+		for i := range s.groups[index].words {
+			s.groups[index].words[i].Or(frozen)
+		}
+	}
+	for i := range s.pins {
+		s.pins[i].word.Or(frozen)
+	}
+	if s.closed {
+		for i := range s.overflow {
+			s.overflow[i].Or(frozen)
+		}
+	}
+}
+
+// newSuccessors returns empty shards for the given keys and pins: two, if there
+// are too many for one and their next bit divides them fairly.
+func (c *core) newSuccessors(s *shard, f *frame, keys [2]int, pins []pin) *successors {
+	middle := s.prefix | 1<<63>>s.depth
+	cut, _ := (&shard{pins: pins}).searchPins(middle)
+	low, high := keys[0]+cut, keys[1]+len(pins)-cut
+	if low+high <= splitKeys || s.depth == maxDepth || max(low, high) > 2*min(low, high) {
+		whole := c.newShard(s.prefix, s.depth, f, keys[0]+keys[1], pins)
+		return &successors{whole, whole}
+	}
+	return &successors{
+		c.newShard(s.prefix, s.depth+1, f, keys[0], slices.Clone(pins[:cut])),
+		c.newShard(middle, s.depth+1, f, keys[1], slices.Clone(pins[cut:])),
+	}
+}
+
+// newShard returns an empty shard, sized for some keys and the caller's own.
+func (c *core) newShard(prefix fingerprint, depth uint8, f *frame, keys int, pins []pin) *shard {
+	if keys++; c.keyed {
+		keys = max(keys, minKeys)
+	}
+	s := &shard{frame: *f, prefix: prefix, depth: depth, pins: pins}
+	s.groups = newGroups((keys*loadScale/builtLoad + groupSize - 1) / groupSize)
+	s.room = int32(len(s.groups) * groupSize * fullLoad / loadScale)
+	return s
+}
+
+func (b *rebuild) keep(fp fingerprint, word uint64) {
+	s := b.old.successorOf(b.next, fp)
+	s.place(fp, word)
+	s.room--
+	b.kept++
+}
+
+// carryPins returns the pins of a frozen shard with a change applied, and the
+// word of a key that the change sets free, in the frame of its successor.
+func (c *core) carryPins(s *shard, f *frame, ch change) (pins []pin, freed uint64) {
+	pins = slices.Clone(s.pins)
+	at, found := s.searchPins(ch.key)
+	if !found && ch.limit != (Limit{}) {
+		pins = slices.Insert(pins, at, pin{fp: ch.key, frame: s.frame})
+		pins[at].word.Init(s.stateOf(ch.key))
+	}
+	for i := range pins {
+		p := &pins[i]
+		r := p.rule
+		if p.fp == ch.key && ch.limit != (Limit{}) {
+			r = c.newRule(ch.limit, r.metered)
+		}
+		next := p.advance(r, f.built)
+		p.word.Init(p.carry(p.word.Settled()&^frozen, &next))
+		p.frame = next
+	}
+	if found && ch.limit == (Limit{}) {
+		freed = pins[at].carry(pins[at].word.Settled(), f)
+		pins = slices.Delete(pins, at, at+1)
+	}
+	return pins, freed
+}
+
+// stateOf returns the word of an unpinned key in a frozen shard.
+func (s *shard) stateOf(fp fingerprint) uint64 {
+	if g, i, found := s.probe(fp); found && g.words[i].Load() != frozen {
+		return g.words[i].Load() &^ frozen
+	}
+	return s.inherited(fp)
+}
+
+// carryOverflow gives each successor the old shard's overflow words until they
+// have all drained, so that opening forgives no key that shared one.
+func (b *rebuild) carryOverflow(closed bool) {
+	old := b.old
+	draining := old.overflowDraining(b.now)
+	for _, s := range slices.Compact([]*shard{b.next[0], b.next[1]}) {
+		switch {
+		case draining && !closed && !old.closed && old.sameWords(&s.frame):
+			s.overflow = old.overflow
+		case draining:
+			s.overflow = make([]atomics.Word, len(old.overflow))
+			for i := range s.overflow {
+				s.overflow[i].Init(old.carry(old.overflow[i].Load()&^frozen, &s.frame))
+			}
+		case closed:
+			s.overflow = make([]atomics.Word, max(minOverflow, maxOverflow>>s.depth))
+		}
+		if closed {
+			s.closed, s.reopenAt = true, s.reliefAt()
+		}
+	}
+}
+
+func (s *shard) overflowDraining(now int64) bool {
+	if s.overflow == nil {
+		return false
+	}
+	idleBelow := s.idleBelow(now)
+	for i := range s.overflow {
+		if s.overflow[i].Load()&^frozen >= idleBelow {
+			return true
+		}
+	}
+	return false
+}
+
+// reliefAt returns when enough of the shard's keys will be idle to open it, if
+// they spend no more.
+func (s *shard) reliefAt() int64 {
+	words := make([]uint64, 0, len(s.groups)*groupSize)
+	for _, word := range s.written() {
+		words = append(words, word)
+	}
+	if len(words) == 0 {
+		return s.built + int64(minSweepInterval)
+	}
+	slices.Sort(words)
+	return s.idleAt(words[(len(words)-1)/reopenShare])
+}
+
+// publish makes a rebuild take effect, unless another caller's already has.
+func (c *core) publish(b *rebuild) bool {
+	if !b.old.next.CompareAndSwap(nil, b.next) {
+		return false
+	}
+	c.redirect(b.old, b.next)
+	c.keys.Add(int64(b.kept - b.held))
+	c.pins.Add(int64(b.pinned))
+	c.evictions.Add(uint64(b.evicted))
+	return true
+}
+
+// replace rebuilds a shard, and reports whether it was this call that did.
+func (c *core) replace(s *shard, ch change) bool {
+	b := c.prepare(s, ch)
+	return c.publish(&b)
+}
+
+// Sweep evicts every idle key now. The limiter does so by itself, so there is
+// seldom a need. It takes time in proportion to the keys held, and does not
+// hold up checks.
+func (c *core) Sweep() { c.sweep(true) }
+
+// sweep evicts idle keys: all of them, or only where that frees a fair share of
+// a shard. It reports whether anything is left to evict later.
+func (c *core) sweep(evictAll bool) (pending bool) {
+	for prefix := fingerprint(0); ; {
+		s := c.current(prefix)
+		if c.worthSweeping(s, evictAll) && !c.replace(s, change{evictAll: evictAll}) {
+			continue
+		}
+		pending = pending || s.overflow != nil
+		if prefix = s.end(); prefix == 0 {
+			break
+		}
+	}
+	if logs := c.logs.Load(); logs != nil {
+		pending = logs.sweep(evictAll) || pending
+	}
+	return c.ledger.sweep(c.clock.Now()) || pending
+}
+
+func (c *core) worthSweeping(s *shard, evictAll bool) bool {
+	now := max(c.clock.Now(), s.built)
+	if s.overflow != nil && (!s.closed || !c.crowded(c.keys.Load())) && !s.overflowDraining(now) {
+		return true
+	}
+	if !evictAll {
+		now -= grace
+	}
+	held, idle, idleBelow := 0, 0, s.idleBelow(now)
+	for _, word := range s.written() {
+		if held++; word < idleBelow {
+			idle++
+		}
+	}
+	return idle > 0 && (evictAll || 4*idle >= held)
+}
+
+// armSweeper sees to it that memory is given back when traffic stops. The timer
+// holds the limiter weakly, so that dropping the limiter is enough to end it.
+func (c *core) armSweeper() {
+	if c.sweeperArmed.Load() || !c.keyed || !c.clock.IsReal() || !c.sweeperArmed.CompareAndSwap(false, true) {
+		return
+	}
+	self := weak.Make(c)
+	time.AfterFunc(sweepInterval(c.rule.Load().metered), func() {
+		c := self.Value()
+		if c == nil {
+			return
+		}
+		pending := c.sweep(false)
+		// Disarm first: a key that arrives after the count is read arms it itself.
+		c.sweeperArmed.Store(false)
+		if pending || c.keys.Load() > 0 {
+			c.armSweeper()
+		}
+	})
+}
+
+func sweepInterval(l Limit) time.Duration {
+	refill := float64(l.per) * float64(l.burst) / float64(max(l.count, 1))
+	return min(max(time.Duration(refill), minSweepInterval), maxSweepInterval)
+}

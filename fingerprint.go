@@ -1,0 +1,70 @@
+package atomicbucket
+
+import (
+	"fmt"
+	"hash/maphash"
+	"math/rand/v2"
+	"unsafe"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/atomicbucket/atomicbucket/internal/keybytes"
+)
+
+// BytesKey lets a key held as bytes be checked without a copy, at any length:
+//
+//	limiter.Allow(atomicbucket.BytesKey(buf))
+//
+// It is the same key as string(buf). The result shares buf's memory, so pass it
+// straight to a Limiter, which never keeps a key, and do not keep it yourself.
+func BytesKey(buf []byte) string { return unsafe.String(unsafe.SliceData(buf), len(buf)) }
+
+// A keyScheme is what a snapshot must know to give keys the same fingerprints again.
+type keyScheme struct {
+	seed  uint64
+	shape string
+}
+
+// A hasher turns keys into fingerprints, under random seeds.
+type hasher[K comparable] struct {
+	seed maphash.Seed
+	// special is set if any key must be hashed by its stable bytes: every key
+	// if always is, and otherwise an address with a zone. A zone is held by a
+	// pointer, which changes whenever the collector has freed it.
+	special, always bool
+	layout          keybytes.Layout[K]
+	scheme          *keyScheme
+}
+
+func (h *hasher[K]) init(c *core) error {
+	layout, err := keybytes.LayoutOf[K]()
+	if err != nil && c.snapshots {
+		return fmt.Errorf("atomicbucket: WithSnapshots: %w", err)
+	}
+	c.scheme = keyScheme{rand.Uint64(), layout.Shape()}
+	*h = hasher[K]{maphash.MakeSeed(), c.snapshots || layout.HasAddress(), c.snapshots, layout, &c.scheme}
+	return nil
+}
+
+func (h *hasher[K]) sum(key K) fingerprint {
+	if h.special && (h.always || h.layout.HasZone(&key)) {
+		return h.stableSum(&key)
+	}
+	return max(maphash.Comparable(h.seed, key), 1)
+}
+
+func (h *hasher[K]) stableSum(key *K) fingerprint {
+	var digest xxhash.Digest
+	var scratch [keybytes.MaxHead]byte
+	digest.ResetWithSeed(h.scheme.seed)
+	for i := range h.layout.Len() {
+		head, tail := h.layout.Part(scratch[:0], key, i)
+		if len(head) > 0 {
+			_, _ = digest.Write(head) // a Digest never fails
+		}
+		if len(tail) > 0 {
+			_, _ = digest.WriteString(tail)
+		}
+	}
+	return max(digest.Sum64(), 1)
+}

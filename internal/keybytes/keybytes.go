@@ -1,0 +1,168 @@
+// Package keybytes spells keys as bytes that are the same in every process and
+// on every platform. Snapshots and Redis state depend on the spelling: it must
+// never change.
+//
+// A key is the concatenation of its parts, in declaration order:
+//
+//	bool, integer  8 bytes, little-endian, sign-extended
+//	[N]byte        its N bytes
+//	string         its length as an integer, then its bytes; the key's last part has no length
+//	netip.Addr     its bit length as an integer, its 16 bytes, then its zone as a string
+//	array, struct  its elements, or its fields other than _
+package keybytes
+
+import (
+	"encoding/binary"
+	"fmt"
+	"net/netip"
+	"reflect"
+	"slices"
+	"unsafe"
+)
+
+// A Layout knows where the parts of a K lie. It reads them by offset, since
+// reflecting on a key would make it escape to the heap.
+type Layout[K comparable] struct{ parts []part }
+
+type part struct {
+	kind         kind
+	offset, size uintptr
+}
+
+type kind byte
+
+const (
+	signed   kind = 'i'
+	unsigned kind = 'u'
+	raw      kind = 'b'
+	text     kind = 's'
+	address  kind = 'a'
+)
+
+// LayoutOf returns the layout of K, or an error if K has no stable bytes.
+func LayoutOf[K comparable]() (Layout[K], error) {
+	var l Layout[K]
+	if err := l.add(reflect.TypeFor[K](), 0); err != nil {
+		return Layout[K]{}, fmt.Errorf("key type %v has no stable bytes: %w", reflect.TypeFor[K](), err)
+	}
+	return l, nil
+}
+
+func (l *Layout[K]) add(t reflect.Type, offset uintptr) error {
+	p := part{offset: offset, size: t.Size()}
+	switch k := t.Kind(); {
+	case t.ConvertibleTo(reflect.TypeFor[netip.Addr]()) && k == reflect.Struct:
+		p.kind = address
+	case k == reflect.String:
+		p.kind = text
+	case reflect.Int <= k && k <= reflect.Int64:
+		p.kind = signed
+	case reflect.Uint <= k && k <= reflect.Uint64, k == reflect.Bool:
+		p.kind = unsigned
+	case k == reflect.Array && t.Elem().Kind() == reflect.Uint8:
+		p.kind = raw
+	case k == reflect.Array:
+		for i := range uintptr(t.Len()) {
+			if err := l.add(t.Elem(), offset+i*t.Elem().Size()); err != nil {
+				return err
+			}
+		}
+		return nil
+	case k == reflect.Struct:
+		for field := range t.Fields() {
+			if field.Name == "_" {
+				continue
+			}
+			if err := l.add(field.Type, offset+field.Offset); err != nil {
+				return err
+			}
+		}
+		return nil
+	default:
+		return fmt.Errorf("%v is not a string, integer, bool or netip.Addr, or an array or struct of them", t)
+	}
+	l.parts = append(l.parts, p)
+	return nil
+}
+
+// Shape names the kinds of the parts, a letter each.
+func (l Layout[K]) Shape() string {
+	shape := make([]byte, len(l.parts))
+	for i, p := range l.parts {
+		shape[i] = byte(p.kind)
+	}
+	return string(shape)
+}
+
+// HasAddress reports whether a K holds a netip.Addr.
+func (l Layout[K]) HasAddress() bool {
+	return slices.ContainsFunc(l.parts, func(p part) bool { return p.kind == address })
+}
+
+// HasZone reports whether key holds a netip.Addr with a zone.
+func (l Layout[K]) HasZone(key *K) bool {
+	for _, p := range l.parts {
+		if p.kind == address && (*netip.Addr)(unsafe.Add(unsafe.Pointer(key), p.offset)).Zone() != "" {
+			return true
+		}
+	}
+	return false
+}
+
+// Append appends the bytes of key to dst.
+func (l Layout[K]) Append(dst []byte, key K) []byte {
+	for i := range l.parts {
+		var tail string
+		dst, tail = l.Part(dst, &key, i)
+		dst = append(dst, tail...)
+	}
+	return dst
+}
+
+// Len returns the number of parts.
+func (l Layout[K]) Len() int { return len(l.parts) }
+
+// MaxHead is the most that Part appends.
+const MaxHead = 8 + 16 + 8
+
+// Part spells one part of key as a head, appended to dst, and a tail that is
+// not copied, so that a key of any length can be hashed in place.
+func (l Layout[K]) Part(dst []byte, key *K, i int) (head []byte, tail string) {
+	p := l.parts[i]
+	at := unsafe.Add(unsafe.Pointer(key), p.offset)
+	switch p.kind {
+	case raw:
+		return dst, unsafe.String((*byte)(at), p.size)
+	case text:
+		tail = *(*string)(at)
+	case address:
+		addr := *(*netip.Addr)(at)
+		octets := addr.As16()
+		dst = append(binary.LittleEndian.AppendUint64(dst, uint64(addr.BitLen())), octets[:]...)
+		tail = addr.Zone()
+	default:
+		return binary.LittleEndian.AppendUint64(dst, p.integer(at)), ""
+	}
+	if i < len(l.parts)-1 {
+		dst = binary.LittleEndian.AppendUint64(dst, uint64(len(tail)))
+	}
+	return dst, tail
+}
+
+func (p part) integer(at unsafe.Pointer) uint64 {
+	var value uint64
+	switch p.size {
+	case 1:
+		value = uint64(*(*uint8)(at))
+	case 2:
+		value = uint64(*(*uint16)(at))
+	case 4:
+		value = uint64(*(*uint32)(at))
+	default:
+		value = *(*uint64)(at)
+	}
+	if spare := 64 - 8*p.size; p.kind == signed {
+		return uint64(int64(value<<spare) >> spare)
+	}
+	return value
+}

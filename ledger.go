@@ -1,0 +1,138 @@
+package atomicbucket
+
+import (
+	"sync/atomic"
+
+	"github.com/puzpuzpuz/xsync/v3"
+)
+
+// A lazyMap is a concurrent map from fingerprints that takes no memory until
+// it is first written.
+type lazyMap[V any] struct {
+	atomic.Pointer[xsync.MapOf[fingerprint, V]]
+}
+
+func newFingerprintMap[V any]() *xsync.MapOf[fingerprint, V] {
+	// A fingerprint is a seeded hash already.
+	return xsync.NewMapOfWithHasher[fingerprint, V](func(fp fingerprint, _ uint64) uint64 { return fp })
+}
+
+func (m *lazyMap[V]) get(fp fingerprint) (value V) {
+	if entries := m.Load(); entries != nil {
+		value, _ = entries.Load(fp)
+	}
+	return value
+}
+
+func (m *lazyMap[V]) writable() *xsync.MapOf[fingerprint, V] {
+	if m.Load() == nil {
+		m.CompareAndSwap(nil, newFingerprintMap[V]())
+	}
+	return m.Load()
+}
+
+func (m *lazyMap[V]) each(yield func(fingerprint, V) bool) {
+	if entries := m.Load(); entries != nil {
+		entries.Range(yield)
+	}
+}
+
+// A ledger notes the rare events that a key's word cannot show, but that an
+// outstanding ticket or a waiter must know of. Checks never read it.
+type ledger struct {
+	notes   lazyMap[note]
+	size    atomic.Int64
+	sweepAt atomic.Int64 // the size at which a writer sweeps
+	serials atomic.Uint64
+	// ticketsOut is set once any ticket has been issued, before which a Reset needs no note.
+	ticketsOut atomic.Bool
+}
+
+// A note is what the ledger knows of one key. The zero note is none.
+type note struct {
+	serial uint64
+	// reset says that the note began with a Reset, which voids older tickets.
+	reset bool
+	// shifted is how far, in all, cancels have moved the grants behind them
+	// forward. Those grants refill that much sooner than their tickets say.
+	shifted     uint64
+	pausedUntil int64
+	expires     int64 // when every ticket that it bears on has run out
+}
+
+// A mark is the part of a note that a ticket keeps, to see later what changed.
+type mark struct{ serial, shifted uint64 }
+
+func (l *ledger) noteOn(fp fingerprint) note {
+	if l.size.Load() == 0 {
+		return note{}
+	}
+	return l.notes.get(fp)
+}
+
+// markFor must come before the grant that its ticket is for, so that no event
+// after the grant is missed.
+func (l *ledger) markFor(fp fingerprint) (m mark, pausedUntil int64) {
+	if !l.ticketsOut.Load() {
+		l.ticketsOut.Store(true)
+	}
+	n := l.noteOn(fp)
+	return mark{serial: n.serial, shifted: n.shifted}, n.pausedUntil
+}
+
+// voids reports whether the key was reset after the mark was made.
+func (n note) voids(m mark) bool { return n.reset && n.serial != m.serial }
+
+// amend calls edit with a key's note, under a lock on that key. Edit returns
+// the note to keep; if full is true, it should not start one.
+func (c *core) amend(fp fingerprint, edit func(n note, full bool) note) {
+	l, added := &c.ledger, false
+	l.notes.writable().Compute(fp, func(n note, existed bool) (note, bool) {
+		// Notes may outlive their keys, so they have a cap of their own.
+		if n = edit(n, !existed && l.size.Load()/2 >= c.maxKeys); n == (note{}) {
+			return n, !existed
+		}
+		if n.serial == 0 {
+			n.serial = l.serials.Add(1)
+		}
+		if added = !existed; added {
+			l.size.Add(1)
+		}
+		return n, false
+	})
+	if added {
+		c.armSweeper()
+		if size, at := l.size.Load(), l.sweepAt.Load(); size > at && l.sweepAt.CompareAndSwap(at, 2*size) {
+			l.sweep(c.clock.Now())
+		}
+	}
+}
+
+// sweep drops the notes that have expired, and reports whether any are left.
+func (l *ledger) sweep(now int64) bool {
+	for fp, n := range l.notes.each {
+		if n.expires > now {
+			continue
+		}
+		l.notes.Load().Compute(fp, func(n note, existed bool) (note, bool) {
+			if existed && n.expires <= now {
+				l.size.Add(-1)
+			}
+			return n, n.expires <= now
+		})
+	}
+	size := l.size.Load()
+	l.sweepAt.Store(2 * size)
+	return size > 0
+}
+
+func (l *ledger) eachPaused(now int64, do func(fp fingerprint, until int64)) {
+	if l.size.Load() == 0 {
+		return
+	}
+	for fp, n := range l.notes.each {
+		if n.pausedUntil > now {
+			do(fp, n.pausedUntil)
+		}
+	}
+}

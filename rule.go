@@ -1,0 +1,186 @@
+package atomicbucket
+
+import (
+	"math/bits"
+	"time"
+)
+
+// A meter is one algorithm under one limit: pure functions on a key's state,
+// which is a word of 63 bits. The word 0 is a fresh key, and no function
+// returns it, so a stalled CAS that expects it can never succeed late. Of two
+// words the larger becomes idle no sooner.
+//
+// Times ("at") are nanoseconds since a frame's base, and costs are from 1 to
+// the burst unless a method says otherwise.
+type meter interface {
+	// admit returns the word after spending n, and whether n fits now.
+	admit(word uint64, at, n int64) (next uint64, ok bool)
+	// wait returns the least time until n fits, after others have spent ahead.
+	wait(word uint64, at, ahead, n int64) time.Duration
+	// remaining returns the largest cost that fits now.
+	remaining(word uint64, at int64) int64
+	// charge spends any n above 0, whether it fits or not.
+	charge(word uint64, at, n int64) uint64
+
+	// idleAt returns when the word becomes as good as fresh.
+	idleAt(word uint64) int64
+	// idleBelow returns the least word that is not idle.
+	idleBelow(at int64) uint64
+
+	unpack(word uint64, at int64) balance
+	pack(b balance, at int64) uint64
+	// convert restates a balance under another limit of the same algorithm.
+	convert(b balance, at int64, to *rule) balance
+}
+
+// A balance is what a key has spent at some moment, in its meter's units, free
+// of any time base. Only the sliding counter has a previous.
+type balance struct{ current, previous uint64 }
+
+const (
+	// leadPeriods is how far a base lies before the period it was chosen in. A
+	// sliding counter writes an idle word two windows back, and it must not be 0.
+	leadPeriods = 3
+
+	// maxSpan, 36 years, is the longest that one base serves.
+	maxSpan = 1 << 60
+)
+
+// A rule is a Limit made ready for use. It is immutable.
+type rule struct {
+	// quickBurst is the burst if a check needs only the key's word, and else 0.
+	quickBurst uint64
+	span       int64 // how long after its base a word can be written
+	isCounter  bool
+	gcra       gcra
+	counter    counter
+
+	limit Limit
+	// metered is the limit that words are kept under: limit itself or, behind a
+	// gate, the last real one, so that passing through a gate forgives nothing.
+	// It is zero until the limiter has had a real limit.
+	metered Limit
+	meter   meter  // nil if metered is zero or a sliding log
+	token   uint64 // a cost of 1, in the units of a balance
+	phase   int64  // how far into a wall-clock period the limiter's clock began
+	serial  uint64 // unique within the limiter
+}
+
+// newRule prepares a valid limit that takes over from one metered as last.
+func (c *core) newRule(limit, last Limit) *rule {
+	r := &rule{limit: limit, metered: limit, span: maxSpan, token: 1, serial: c.serials.Add(1)}
+	if limit.isGate() {
+		r.metered = last
+	}
+	switch r.metered.algorithm {
+	case AlgorithmTokenBucket, AlgorithmLeakyBucket, AlgorithmFixedWindow:
+		r.gcra = newGCRA(r.metered)
+		r.meter, r.span, r.token = &r.gcra, r.gcra.span, r.gcra.token
+	case AlgorithmSlidingCounter:
+		r.counter = newCounter(r.metered)
+		r.meter, r.span, r.isCounter = &r.counter, r.counter.span(), true
+	default:
+		return r
+	}
+	r.phase = sinceWindowStart(c.clock.Epoch(), r.metered.per)
+	if !limit.isGate() {
+		r.quickBurst = uint64(limit.burst)
+	}
+	return r
+}
+
+// sinceWindowStart returns t's Unix time modulo per, in any year.
+func sinceWindowStart(t time.Time, per time.Duration) int64 {
+	hi, lo := bits.Mul64(uint64(modulo(t.Unix(), int64(per))), uint64(time.Second))
+	return (int64(bits.Rem64(hi, lo, uint64(per))) + int64(t.Nanosecond())) % int64(per)
+}
+
+func modulo(a, b int64) int64 { return (a%b + b) % b }
+
+// admit is the meter's, without the indirect call. Decided is false for
+// whatever needs the general path: a gate, an odd cost, a base that is too old.
+func (r *rule) admit(word uint64, at, n int64) (next uint64, decided bool) {
+	if word-1 >= frozen-1 || uint64(n-1) >= r.quickBurst || at >= r.span {
+		return 0, false
+	}
+	var ok bool
+	if r.isCounter {
+		next, ok = r.counter.admit(word, at, n)
+	} else {
+		next, ok = r.gcra.admit(word, at, n)
+	}
+	if !ok {
+		return word, true
+	}
+	return next, true
+}
+
+// A frame gives words their meaning: a rule, and the moment their times count
+// from. A word never changes frame except by being carried into a new shard.
+type frame struct {
+	rule  *rule
+	base  int64 // a multiple of per on the wall clock, so that rebasing is exact
+	built int64 // no word is judged at an earlier time
+
+	since    int64  // when rule took over
+	replaced uint64 // the serial of the rule it took over from
+}
+
+func (r *rule) frameAt(now int64) frame {
+	f := frame{rule: r, built: now, since: now}
+	if r.meter != nil {
+		per := int64(r.metered.per)
+		f.base = now - modulo(now+r.phase, per) - leadPeriods*per
+	}
+	return f
+}
+
+// advance returns the frame that follows f at now, under r.
+func (f *frame) advance(r *rule, now int64) frame {
+	if r == f.rule && !f.expired(now) {
+		next := *f
+		next.built = now
+		return next
+	}
+	next := r.frameAt(now)
+	next.replaced = f.rule.serial
+	if r == f.rule {
+		next.since, next.replaced = f.since, f.replaced
+	}
+	return next
+}
+
+func (f *frame) expired(now int64) bool { return f.rule.meter != nil && now-f.base >= f.rule.span }
+
+func (f *frame) sameWords(other *frame) bool { return f.rule == other.rule && f.base == other.base }
+
+// idleBelow returns the least word that is not idle at now.
+func (f *frame) idleBelow(now int64) uint64 {
+	if f.rule.meter == nil {
+		return 1
+	}
+	return max(1, f.rule.meter.idleBelow(max(0, now-f.base)))
+}
+
+func (f *frame) idleAt(word uint64) int64 { return f.base + f.rule.meter.idleAt(word) }
+
+func (f *frame) unpack(word uint64, now int64) balance {
+	if word == 0 {
+		return balance{}
+	}
+	return f.rule.meter.unpack(word, now-f.base)
+}
+
+func (f *frame) pack(b balance, now int64) uint64 { return f.rule.meter.pack(b, now-f.base) }
+
+// carry restates a word in another frame, at the moment that frame was built.
+func (f *frame) carry(word uint64, to *frame) uint64 {
+	if word == 0 || f.sameWords(to) {
+		return word
+	}
+	b := f.unpack(word, to.built)
+	if f.rule.metered != to.rule.metered {
+		b = f.rule.meter.convert(b, to.built-f.base, to.rule)
+	}
+	return to.pack(b, to.built)
+}

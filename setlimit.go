@@ -1,0 +1,106 @@
+package atomicbucket
+
+import "fmt"
+
+// Limit returns the limit of every key that has none of its own.
+func (c *core) Limit() Limit { return c.rule.Load().limit }
+
+// SetLimit changes the limit, for waiters too, without holding up checks. Each
+// key changes over in one step. What it has spent stays spent, fractions
+// included, up to the new burst plus any debt. It takes time in proportion to
+// the keys held, so on a Bucket it can be called for every response.
+//
+// A limiter keeps the first algorithm it is given, and another is an error.
+// Unlimited and a count of 0 go with any: while one is set nothing is counted,
+// and what was spent before refills as it would have.
+func (c *core) SetLimit(limit Limit) error {
+	c.changing.Lock()
+	defer c.changing.Unlock()
+	old := c.rule.Load()
+	if limit == old.limit {
+		return nil
+	}
+	if err := c.accept(limit); err != nil {
+		return err
+	}
+	c.adopt(c.newRule(limit, old.metered))
+	return nil
+}
+
+// adopt brings every key that has no limit of its own under r.
+func (c *core) adopt(r *rule) {
+	c.rule.Store(r)
+	for prefix := fingerprint(0); ; {
+		// A rebuild that was already under way may publish the old rule again.
+		s := c.current(prefix)
+		if s.rule != r {
+			c.replace(s, change{})
+		} else if prefix = s.end(); prefix == 0 {
+			break
+		}
+	}
+	if logs := c.logs.Load(); logs != nil {
+		logs.convertAll()
+	}
+	c.ledger.eachPaused(c.clock.Now(), c.renewPause)
+	c.serveAllLines()
+}
+
+func (c *core) setKeyLimit(fp fingerprint, limit Limit) error {
+	c.changing.Lock()
+	defer c.changing.Unlock()
+	if err := c.accept(limit); err != nil {
+		return err
+	}
+	if p := c.current(fp).pinOf(fp); p == nil || p.rule.limit != limit {
+		c.changeKey(fp, limit)
+	}
+	return nil
+}
+
+func (c *core) clearKeyLimit(fp fingerprint) {
+	c.changing.Lock()
+	defer c.changing.Unlock()
+	if c.current(fp).pinOf(fp) != nil {
+		c.changeKey(fp, Limit{})
+		c.armSweeper()
+	}
+}
+
+func (c *core) changeKey(fp fingerprint, limit Limit) {
+	for changed := false; !changed; {
+		changed = c.replace(c.current(fp), change{key: fp, limit: limit})
+	}
+	if logs := c.logs.Load(); logs != nil {
+		logs.convert(fp)
+	}
+	c.renewPause(fp, c.ledger.noteOn(fp).pausedUntil)
+	c.serveLine(fp)
+}
+
+// accept checks that a limit is valid and suits the limiter, and binds the
+// limiter to its algorithm.
+func (c *core) accept(limit Limit) error {
+	if err := limit.Validate(); err != nil {
+		return err
+	}
+	if !c.suits(limit) {
+		return fmt.Errorf("atomicbucket: cannot change a %v limiter to %q, which is a %v", c.algorithm, limit, limit.algorithm)
+	}
+	c.bind(limit)
+	return nil
+}
+
+func (c *core) suits(limit Limit) bool {
+	return limit.isGate() || c.algorithm == 0 || c.algorithm == limit.algorithm
+}
+
+// bind must come before any rule of the algorithm is published.
+func (c *core) bind(limit Limit) {
+	if c.algorithm != 0 || limit.isGate() {
+		return
+	}
+	if c.algorithm = limit.algorithm; c.algorithm == AlgorithmSlidingLog {
+		c.logs.Store(newLogTable(c))
+	}
+}

@@ -1,0 +1,257 @@
+package atomicbucket
+
+import (
+	"cmp"
+	"iter"
+	"slices"
+	"sort"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/atomicbucket/atomicbucket/internal/atomics"
+)
+
+// frozen is the top bit of a word. A rebuild sets it, after which the word
+// never changes: the key's state lives on in the shard's successor.
+const frozen = 1 << 63
+
+// A fingerprint stands for a key, and is never 0. Its bits are used thus:
+//
+//	63..48  the directory, from the top
+//	43..32  an overflow word
+//	31..0   the home group within a shard
+type fingerprint = uint64
+
+// maxDepth is the most bits that choose a shard. Past it, shards only grow.
+const maxDepth = 16
+
+const groupSize = 4
+
+// A group is one cache line of slots. A slot's fingerprint goes from 0 to its
+// key's, once. Its word goes from 0 (unwritten) through the key's states, and
+// may be frozen at any point. Slots are claimed in order, so the first vacancy
+// ends a search.
+type group struct {
+	fingerprints [groupSize]atomics.Word
+	words        [groupSize]atomics.Word
+}
+
+// A pin is a key with a limit of its own. It has no slot, and is never evicted.
+type pin struct {
+	word atomics.Word
+	fp   fingerprint
+	frame
+}
+
+// A shard holds the keys whose fingerprints begin with one prefix. Only its
+// words, its claims and next change once it is published.
+type shard struct {
+	// What a check reads comes first, in one cache line.
+	groups []group
+	frame
+
+	// next goes from nil to the shard's replacement, once, after every word is
+	// frozen. That CAS is what makes a rebuild take effect.
+	next   atomics.Pointer[successors]
+	prefix fingerprint
+	depth  uint8 // the length of prefix
+
+	pins []pin // by fingerprint
+
+	claims atomic.Int32
+	room   int32 // the claims that it takes before it must grow
+
+	// A closed shard takes no claims, and keys without a slot share its
+	// overflow words. In an open shard those words are read-only, and stand in
+	// for slots that are unwritten.
+	closed   bool
+	overflow []atomics.Word
+	reopenAt int64 // if closed, when enough keys will be idle to try opening
+}
+
+// successors holds the two halves of a shard that split, or the same shard twice.
+type successors [2]*shard
+
+func (s *shard) successorOf(next *successors, fp fingerprint) *shard { return next[fp<<s.depth>>63] }
+
+// home returns the index of the first group in which to look for fp.
+func (s *shard) home(fp fingerprint) int {
+	return int(uint64(uint32(fp)) * uint64(len(s.groups)) >> 32)
+}
+
+// atHome returns the word of fp if it is in its home group, as most are. It
+// picks the slot without a branch, which would be mispredicted.
+func (s *shard) atHome(fp fingerprint) *atomics.Word {
+	g := &s.groups[s.home(fp)]
+	i := (g.holds(1, fp) + 2*g.holds(2, fp) + 3*g.holds(3, fp)) % groupSize
+	if g.fingerprints[i].Load() != fp {
+		return nil
+	}
+	return &g.words[i]
+}
+
+func (g *group) holds(i int, fp fingerprint) uint {
+	if g.fingerprints[i].Load() == fp {
+		return 1
+	}
+	return 0
+}
+
+// probe returns the slot of fp, or else the vacancy that it would claim. The
+// group is nil if there is neither.
+func (s *shard) probe(fp fingerprint) (g *group, i int, found bool) {
+	index := s.home(fp)
+	for range s.groups {
+		g = &s.groups[index]
+		for i := range g.fingerprints {
+			if held := g.fingerprints[i].Load(); held == fp || held == 0 {
+				return g, i, held == fp
+			}
+		}
+		if index++; index == len(s.groups) {
+			index = 0
+		}
+	}
+	return nil, 0, false
+}
+
+// place adds a key to a shard that is not yet published and has room for it.
+// It reports false if the key is there already.
+func (s *shard) place(fp fingerprint, word uint64) bool {
+	g, i, found := s.probe(fp)
+	g.fingerprints[i].Init(fp)
+	g.words[i].Init(word)
+	return !found
+}
+
+// written yields each key that has a state, and that state.
+func (s *shard) written() iter.Seq2[fingerprint, uint64] {
+	return func(yield func(fingerprint, uint64) bool) {
+		for index := range s.groups {
+			g := &s.groups[index]
+			for i := range g.words {
+				// The word first: if it is written, its fingerprint has been.
+				if word := g.words[i].Load() &^ frozen; word != 0 && !yield(g.fingerprints[i].Load(), word) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func (s *shard) pinOf(fp fingerprint) *pin {
+	if len(s.pins) == 0 {
+		return nil
+	}
+	if i, found := s.searchPins(fp); found {
+		return &s.pins[i]
+	}
+	return nil
+}
+
+// searchPins reads only fingerprints, since the words beside them may be changing.
+func (s *shard) searchPins(fp fingerprint) (int, bool) {
+	return sort.Find(len(s.pins), func(i int) int { return cmp.Compare(fp, s.pins[i].fp) })
+}
+
+func (s *shard) frameOf(fp fingerprint) *frame {
+	if p := s.pinOf(fp); p != nil {
+		return &p.frame
+	}
+	return &s.frame
+}
+
+func (s *shard) overflowOf(fp fingerprint) *atomics.Word {
+	return &s.overflow[fp>>32&uint64(len(s.overflow)-1)]
+}
+
+// inherited returns the state of a key whose slot is unwritten.
+func (s *shard) inherited(fp fingerprint) uint64 {
+	if s.overflow == nil {
+		return 0
+	}
+	return s.overflowOf(fp).Load() &^ frozen
+}
+
+func (s *shard) bytes() int64 {
+	return int64(unsafe.Sizeof(*s)) + sizeOf(s.groups) + sizeOf(s.pins) + sizeOf(s.overflow)
+}
+
+func sizeOf[T any](s []T) int64 { return int64(cap(s)) * int64(unsafe.Sizeof(s[0])) }
+
+// newGroups returns at least n groups, and as many more as fit in the memory
+// that the allocator would hand over anyway.
+func newGroups(n int) []group {
+	groups := slices.Grow([]group(nil), n)
+	return groups[:cap(groups)]
+}
+
+// A directory finds a fingerprint's shard by its top bits. It is only a cache:
+// an entry is some shard that held those fingerprints once, from which next
+// leads to the one that holds them now. So anyone may repair or replace it, and
+// losing a race to do so loses nothing.
+type directory struct {
+	shards []atomics.Pointer[shard]
+	depth  uint8
+}
+
+func newDirectory(depth uint8) *directory {
+	return &directory{make([]atomics.Pointer[shard], 1<<depth), depth}
+}
+
+func (d *directory) entry(fp fingerprint) *atomics.Pointer[shard] {
+	return &d.shards[fp>>1>>((63-d.depth)&63)]
+}
+
+// entriesOf returns the entries that a shard no deeper than d covers.
+func (d *directory) entriesOf(s *shard) []atomics.Pointer[shard] {
+	return d.shards[s.prefix>>(64-d.depth):][:1<<(d.depth-s.depth)]
+}
+
+// current returns the shard that holds fp now.
+func (c *core) current(fp fingerprint) *shard {
+	s := c.directory.Load().entry(fp).Load()
+	for next := s.next.Load(); next != nil; next = s.next.Load() {
+		old := s
+		s = s.successorOf(next, fp)
+		c.redirect(old, next)
+	}
+	return s
+}
+
+// redirect points the directory past a replaced shard, doubling it if need be.
+func (c *core) redirect(old *shard, next *successors) {
+	d := c.directory.Load()
+	if d.depth < next[0].depth {
+		wider := newDirectory(next[0].depth)
+		for i := range wider.shards {
+			wider.shards[i].Store(d.shards[i>>(wider.depth-d.depth)].Load())
+		}
+		if !c.directory.CompareAndSwap(d, wider) {
+			return
+		}
+		d = wider
+	}
+	for _, s := range next {
+		entries := d.entriesOf(s)
+		for i := range entries {
+			entries[i].CompareAndSwap(old, s)
+		}
+	}
+}
+
+// shards yields the shards in order of prefix. They split but never merge, so
+// together they cover every fingerprint once, even while they are being replaced.
+func (c *core) shards() iter.Seq[*shard] {
+	return func(yield func(*shard) bool) {
+		for prefix := fingerprint(0); ; {
+			s := c.current(prefix)
+			if prefix = s.end(); !yield(s) || prefix == 0 {
+				return
+			}
+		}
+	}
+}
+
+// end returns the prefix of the shard after s, or 0 if there is none.
+func (s *shard) end() fingerprint { return s.prefix + 1<<(64-s.depth) }

@@ -1,0 +1,268 @@
+package atomicbucket
+
+import (
+	"container/list"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// The errors of Wait, beside its context's. None of them spends anything.
+var (
+	// ErrNeverFits means that the cost is negative or above the burst, or that
+	// the count is 0.
+	ErrNeverFits = errors.New("atomicbucket: the cost can never fit the limit")
+	// ErrQueueFull means that a leaky bucket's queue has no room for the cost.
+	ErrQueueFull = errors.New("atomicbucket: the queue is full")
+	// ErrDeadline means that the wait would outlast the context's deadline, and
+	// is returned as soon as that is known. It also matches context.DeadlineExceeded.
+	ErrDeadline = fmt.Errorf("atomicbucket: the wait would be too long: %w", context.DeadlineExceeded)
+)
+
+func refusal(retryAfter time.Duration, queueFull bool) error {
+	switch {
+	case retryAfter == Never:
+		return ErrNeverFits
+	case queueFull:
+		return ErrQueueFull
+	}
+	return ErrDeadline
+}
+
+// longestWait returns the longest wait that ends before ctx's deadline.
+func longestWait(ctx context.Context) time.Duration {
+	if deadline, ok := ctx.Deadline(); ok {
+		return max(0, time.Until(deadline)-1)
+	}
+	return Never - 1
+}
+
+// lines holds a line for each key that has waiters, and for no other.
+type lines struct {
+	count atomic.Int64
+	byKey lazyMap[*line]
+}
+
+// A line is one key's waiters. They stand in it uncharged and only the head
+// books, so one that leaves costs nothing. This path is about to sleep, and locks.
+type line struct {
+	mu      sync.Mutex
+	waiters list.List    // of *waiter
+	queued  atomic.Int64 // the cost of those who have not booked; written under mu
+	gone    bool         // it emptied and left the map
+}
+
+// A waiter's fields are guarded by its line's mutex.
+type waiter struct {
+	ctx     context.Context
+	cost    int64
+	arrived int64
+	wake    chan struct{} // signalled when what follows changes
+
+	booked bool
+	ticket ticket
+	until  int64 // when it may go if booked, and else when to try again
+	err    error
+}
+
+func (ls *lines) of(fp fingerprint) *line {
+	if ls.count.Load() == 0 {
+		return nil
+	}
+	return ls.byKey.get(fp)
+}
+
+func (ls *lines) queued(fp fingerprint) int64 {
+	if l := ls.of(fp); l != nil {
+		return l.queued.Load()
+	}
+	return 0
+}
+
+// lock returns the key's line, locked, making one if need be.
+func (ls *lines) lock(fp fingerprint) *line {
+	for {
+		l, _ := ls.byKey.writable().LoadOrCompute(fp, func() *line {
+			ls.count.Add(1)
+			return new(line)
+		})
+		l.mu.Lock()
+		if !l.gone {
+			return l
+		}
+		l.mu.Unlock()
+	}
+}
+
+// unlock removes the line if it is empty.
+func (ls *lines) unlock(fp fingerprint, l *line) {
+	if l.gone = l.waiters.Len() == 0; l.gone {
+		ls.byKey.Load().Delete(fp)
+		ls.count.Add(-1)
+	}
+	l.mu.Unlock()
+}
+
+func (c *core) wait(ctx context.Context, fp fingerprint, n int64) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if n == 0 || c.lines.of(fp) == nil {
+		if f, before, after, _ := c.try(fp, n); after != before || f == nil && c.allowSlowly(fp, n) {
+			c.tally.count(true)
+			return nil
+		}
+	}
+	err := c.standInLine(ctx, fp, n)
+	if err == nil || !errors.Is(ctx.Err(), err) {
+		c.tally.count(err == nil)
+	}
+	return err
+}
+
+func (c *core) standInLine(ctx context.Context, fp fingerprint, n int64) error {
+	w := &waiter{ctx: ctx, cost: n, wake: make(chan struct{}, 1)}
+	l := c.lines.lock(fp)
+	defer c.lines.unlock(fp, l)
+
+	q := request{verb: verbQuote, cost: n, maxWait: longestWait(ctx), queued: l.queued.Load()}
+	var a answer
+	q.pausedUntil = c.ledger.noteOn(fp).pausedUntil
+	if c.apply(fp, &q, &a); hopeless(&q, &a) {
+		return refusal(a.RetryAfter, a.queueFull)
+	}
+
+	w.arrived = a.now
+	place := l.waiters.PushBack(w)
+	l.queued.Add(n)
+	if l.waiters.Len() == 1 {
+		c.serve(fp, l)
+	}
+	err := c.await(fp, l, w)
+
+	wasHead := l.waiters.Front() == place
+	l.waiters.Remove(place)
+	if !w.booked {
+		l.queued.Add(-n)
+	} else if err != nil {
+		c.giveBack(fp, &w.ticket, n)
+	}
+	if wasHead {
+		c.serve(fp, l)
+	}
+	return err
+}
+
+// hopeless reports whether a refusal is one that waiting will not cure.
+func hopeless(q *request, a *answer) bool { return a.queueFull || a.RetryAfter > q.maxWait }
+
+// await returns when w may go or must give up. It is called with l locked, and
+// unlocks it only while it sleeps.
+func (c *core) await(fp fingerprint, l *line, w *waiter) error {
+	for w.err == nil {
+		var timer *time.Timer
+		var rang <-chan time.Time
+		until := w.until
+		if l.waiters.Front().Value == w {
+			delay := time.Duration(until - c.clock.Now())
+			if w.booked && delay <= 0 {
+				return nil
+			}
+			timer = time.NewTimer(delay)
+			rang = timer.C
+		}
+
+		l.mu.Unlock()
+		timeUp := false
+		select {
+		case <-rang:
+			timeUp = true
+		case <-w.wake:
+		case <-w.ctx.Done():
+		}
+		if timer != nil {
+			timer.Stop()
+		}
+		l.mu.Lock()
+
+		switch err := w.ctx.Err(); {
+		case timeUp && w.booked && w.until == until && w.err == nil:
+			return nil
+		case err != nil:
+			return err
+		case timeUp && !w.booked:
+			c.serve(fp, l)
+		}
+	}
+	return w.err
+}
+
+// serve books for the head of a locked line, or works out again when its
+// booking falls due, and wakes it to hear the news.
+func (c *core) serve(fp fingerprint, l *line) {
+	if l.waiters.Len() == 0 {
+		return
+	}
+	w := l.waiters.Front().Value.(*waiter)
+	if w.err != nil || w.booked && w.until <= c.clock.Now() {
+		return // it is on its way out
+	}
+	if w.err = w.ctx.Err(); w.err == nil {
+		c.bookHead(fp, l, w)
+	}
+	select {
+	case w.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (c *core) bookHead(fp fingerprint, l *line, w *waiter) {
+	q := request{verb: verbBook, cost: w.cost, maxWait: longestWait(w.ctx), inLine: true, arrived: w.arrived}
+	var a answer
+	note, pausedUntil := c.ledger.markFor(fp)
+	if w.booked && !c.ledger.noteOn(fp).voids(w.ticket.note) {
+		again := q
+		again.verb, again.ticket, again.maxWait = verbRebook, w.ticket, Never-1
+		if c.apply(fp, &again, &a); a.RetryAfter == Never {
+			w.err = ErrNeverFits
+			return
+		}
+	}
+	// A booking that falls within a pause is forfeit.
+	if !a.Allowed || a.ticket.rule != nil && a.ticket.due < pausedUntil {
+		c.apply(fp, &q, &a)
+	}
+
+	if a.Allowed && !w.booked {
+		l.queued.Add(-w.cost)
+	} else if w.booked && !a.Allowed {
+		l.queued.Add(w.cost)
+	}
+	w.booked, w.ticket, w.ticket.note = a.Allowed, a.ticket, note
+	if w.until = a.ticket.due; !w.booked {
+		w.until = a.now + int64(min(a.RetryAfter, maxSpan))
+	}
+	if hopeless(&q, &a) || time.Duration(w.until-a.now) > q.maxWait {
+		w.err = refusal(a.RetryAfter, false)
+	}
+}
+
+// serveLine tells a key's waiters that its budget or its limit has changed.
+func (c *core) serveLine(fp fingerprint) {
+	if l := c.lines.of(fp); l != nil {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		c.serve(fp, l)
+	}
+}
+
+func (c *core) serveAllLines() {
+	if c.lines.count.Load() > 0 {
+		for fp := range c.lines.byKey.each {
+			c.serveLine(fp)
+		}
+	}
+}
