@@ -1,0 +1,118 @@
+// Package replay runs recorded traffic through real limiters on a fake clock.
+package replay
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/atomicbucket/atomicbucket"
+
+	"github.com/atomicbucket/atomicbucket/cmd/atomicbucket/internal/timequeue"
+)
+
+// maxSpan is the uptime for which a limiter is exact.
+const maxSpan = 20 * 365 * 24 * time.Hour
+
+// A Result is what a Replay found.
+type Result struct {
+	Requests    int64
+	Clients     int
+	First, Last time.Time
+	Outcomes    []Outcome // one for each limit, in order
+	Survey      *Survey   // if there were no limits
+}
+
+// A Replay offers the same requests to several limits, each on its own.
+type Replay struct {
+	limits   []atomicbucket.Limit
+	binWidth time.Duration
+	keyCap   int
+
+	trials   []*trial
+	surveyor *surveyor
+
+	requests    int64
+	first, last int64
+	seen        []bool
+	clients     int
+	err         error
+}
+
+// New returns a Replay of the limits or, without any, a survey. Its timelines
+// begin with bins of binWidth, which must divide a second.
+func New(limits []atomicbucket.Limit, binWidth time.Duration) *Replay {
+	return &Replay{limits: limits, binWidth: binWidth, keyCap: maxKeys}
+}
+
+// Offer adds a request. Requests must come in time order.
+func (p *Replay) Offer(r timequeue.Request) {
+	if p.requests++; p.requests == 1 {
+		p.first, p.err = r.Time, p.start(r.Time)
+	}
+	p.last = r.Time
+	if p.err != nil || p.tooLong() {
+		return
+	}
+	if seen := at(&p.seen, r.Client); !*seen {
+		*seen = true
+		p.clients++
+	}
+	for _, t := range p.trials {
+		t.offer(r)
+	}
+	if p.surveyor != nil {
+		p.surveyor.offer(r)
+	}
+}
+
+// start waits for the first request, because a limiter's time begins at New.
+func (p *Replay) start(now int64) error {
+	if len(p.limits) == 0 {
+		p.surveyor = &surveyor{
+			second:   newWindow(time.Second),
+			minute:   newWindow(time.Minute),
+			timeline: newTimeline(now, p.binWidth),
+		}
+	}
+	for _, limit := range p.limits {
+		t, err := newTrial(limit, newTimeline(now, p.binWidth), p.keyCap)
+		if err != nil {
+			return err
+		}
+		p.trials = append(p.trials, t)
+	}
+	return nil
+}
+
+func (p *Replay) tooLong() bool { return p.last-p.first > int64(maxSpan) }
+
+// Finish returns the result. The Replay cannot be used afterwards.
+func (p *Replay) Finish() (Result, error) {
+	result := Result{
+		Requests: p.requests, Clients: p.clients,
+		First: time.Unix(0, p.first).UTC(), Last: time.Unix(0, p.last).UTC(),
+	}
+	switch {
+	case p.err != nil:
+		return Result{}, p.err
+	case p.requests == 0:
+		return Result{}, errors.New("no requests to replay")
+	case p.tooLong():
+		return Result{}, fmt.Errorf("the requests run from %s to %s, but a replay covers at most 20 years: is one of those dates wrong?",
+			result.First.Format(time.RFC3339), result.Last.Format(time.RFC3339))
+	case p.surveyor != nil:
+		result.Survey = p.surveyor.finish()
+	}
+	var timelines []*Timeline
+	for _, t := range p.trials {
+		outcome, err := t.finish()
+		if err != nil {
+			return Result{}, err
+		}
+		result.Outcomes = append(result.Outcomes, outcome)
+		timelines = append(timelines, outcome.Timeline)
+	}
+	align(timelines)
+	return result, nil
+}
