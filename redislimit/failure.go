@@ -1,0 +1,133 @@
+package redislimit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/atomicbucket/atomicbucket"
+	"github.com/atomicbucket/atomicbucket/internal/intmath"
+)
+
+// A FailurePolicy says how checks are answered while Redis does not answer them.
+type FailurePolicy uint8
+
+const (
+	// FallBack asks an in-process limiter with the same limit, or with this
+	// process's share of it under [WithInstances].
+	FallBack FailurePolicy = iota
+	// RefuseAll refuses every check, with a RetryAfter of a second.
+	RefuseAll
+	// GrantAll grants every cost that the limit could ever grant.
+	GrantAll
+	// ReturnError returns an error that is [ErrUnavailable]. The methods that
+	// return no error refuse, as under RefuseAll.
+	ReturnError
+)
+
+// ErrUnavailable means that Redis did not answer. It wraps the cause.
+var ErrUnavailable = errors.New("redislimit: Redis is unavailable")
+
+// outageRetry is the RetryAfter of a refusal that only the end of an outage can lift.
+const outageRetry = time.Second
+
+// Stats describes a [Limiter]'s dealings with Redis.
+type Stats struct {
+	// Outage is why checks have stopped asking Redis, or nil if they ask it.
+	Outage error
+	// Outages counts the times that checks stopped asking.
+	Outages uint64
+	// Calls counts the scripts sent, and Failures those that failed or timed out.
+	Calls, Failures uint64
+	// Degraded counts the checks that the [FailurePolicy] answered.
+	Degraded uint64
+}
+
+// Stats returns the limiter's state and its counts since it was made.
+func (l *Limiter[K]) Stats() Stats {
+	return Stats{
+		Outage:   l.conn.down(),
+		Outages:  l.conn.outages.Load(),
+		Calls:    l.conn.calls.Load(),
+		Failures: l.conn.failures.Load(),
+		Degraded: uint64(l.degraded.Value()),
+	}
+}
+
+// unavailable returns the error for a call that failed with cause.
+func unavailable(ctx context.Context, cause error) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	return fmt.Errorf("%w: %w", ErrUnavailable, cause)
+}
+
+// degrade answers a check that Redis did not.
+func (l *Limiter[K]) degrade(ctx context.Context, r *rule, c check, key K, cause error) (atomicbucket.Decision, error) {
+	if err := ctx.Err(); err != nil {
+		return atomicbucket.Decision{}, err
+	}
+	l.degraded.Inc()
+	switch l.policy {
+	case FallBack:
+		d, err := l.askLocal(ctx, c, key)
+		if d.RetryAfter == atomicbucket.Never && r.spendable(c.n) {
+			d.RetryAfter = outageRetry // too large only for this process's share
+		}
+		return d, err
+	case GrantAll:
+		if c.n == 0 || r.spendable(c.n) {
+			return atomicbucket.Decision{Allowed: true, Remaining: r.limit.Burst(), Limit: r.limit}, nil
+		}
+	case ReturnError:
+		return atomicbucket.Decision{}, unavailable(ctx, cause)
+	}
+	return r.blindRefusal(c.n), nil
+}
+
+// blindRefusal refuses any cost but 0, knowing nothing of the key.
+func (r *rule) blindRefusal(n int64) atomicbucket.Decision {
+	return r.decision(reply{wait: outageRetry, reset: outageRetry}, n)
+}
+
+func (l *Limiter[K]) askLocal(ctx context.Context, c check, key K) (d atomicbucket.Decision, err error) {
+	switch {
+	case c.op == opPeek:
+		return l.local.PeekContext(ctx, key, c.n)
+	case c.undo != nil:
+		d, *c.undo, err = l.local.HoldContext(ctx, key, c.n)
+		return d, err
+	}
+	return l.local.TakeContext(ctx, key, c.n)
+}
+
+// share returns one instance's part of limit. No part is less than 1 at once,
+// since an outage should not refuse everything.
+func share(limit atomicbucket.Limit, instances int) atomicbucket.Limit {
+	if instances == 1 || !counts(limit) {
+		return limit
+	}
+	n := int64(instances)
+	count, per := limit.Rate()
+	burst := max(limit.Burst()/n, 1)
+	var bucket func(int64, time.Duration, int64) atomicbucket.Limit
+	switch limit.Algorithm() {
+	case atomicbucket.AlgorithmFixedWindow:
+		return atomicbucket.FixedWindow(burst, per)
+	case atomicbucket.AlgorithmSlidingLog:
+		return atomicbucket.SlidingLog(burst, per)
+	case atomicbucket.AlgorithmSlidingCounter:
+		return atomicbucket.SlidingCounter(burst, per)
+	case atomicbucket.AlgorithmLeakyBucket:
+		bucket = atomicbucket.LeakyBucket
+	default:
+		bucket = atomicbucket.TokenBucket
+	}
+	// A longer period divides the rate exactly, as far as periods go.
+	stretch := min(n, int64(maxPeriod/per))
+	count = max(int64(intmath.MulDiv(uint64(count), uint64(stretch), uint64(n))), 1)
+	per *= time.Duration(stretch)
+	fillable := intmath.MulDiv(uint64(maxDebt), uint64(count), uint64(per))
+	return bucket(count, per, min(burst, int64(fillable)))
+}

@@ -1,0 +1,168 @@
+package redislimit_test
+
+import (
+	"context"
+	"crypto/sha1"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/redis/rueidis"
+	"github.com/stretchr/testify/require"
+
+	"github.com/atomicbucket/atomicbucket"
+	"github.com/atomicbucket/atomicbucket/internal/redisserver"
+	"github.com/atomicbucket/atomicbucket/redislimit"
+)
+
+// patient is a time-out that a healthy server meets on any machine.
+const patient = 30 * time.Second
+
+// server is a real server, and a client of its own to inspect it with.
+type server struct {
+	*redisserver.Server
+	t     *testing.T
+	admin rueidis.Client
+}
+
+func startProcess(t *testing.T, config ...string) *redisserver.Server {
+	t.Helper()
+	s, err := redisserver.Start(t.TempDir(), config...)
+	if errors.Is(err, redisserver.ErrNotInstalled) && os.Getenv("CI") != "true" {
+		t.Skip(err)
+	}
+	require.NoError(t, err)
+	t.Cleanup(s.Kill)
+	return s
+}
+
+func startServer(t *testing.T, config ...string) *server {
+	t.Helper()
+	s := &server{Server: startProcess(t, config...), t: t}
+	var err error
+	s.admin, err = rueidis.NewClient(rueidis.ClientOption{
+		InitAddress: []string{s.Addr()}, ForceSingleClient: true, DisableCache: true, PipelineMultiplex: -1,
+	})
+	require.NoError(t, err)
+	t.Cleanup(s.admin.Close)
+	return s
+}
+
+func (s *server) try(words ...string) rueidis.RedisResult {
+	return s.admin.Do(context.Background(), s.admin.B().Arbitrary(words[0]).Args(words[1:]...).Build())
+}
+
+// do runs a command that must succeed.
+func (s *server) do(words ...string) *rueidis.RedisMessage {
+	s.t.Helper()
+	reply, err := s.try(words...).ToMessage()
+	require.NoError(s.t, err, words)
+	return &reply
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+// keys returns the names of all keys.
+func (s *server) keys() []string { return must(s.do("KEYS", "*").AsStrSlice()) }
+
+// open returns a limiter named "test" that neither times out nor falls back, unless opts say so.
+func open(t *testing.T, url string, limit atomicbucket.Limit, opts ...redislimit.Option) *redislimit.Limiter[string] {
+	t.Helper()
+	l, err := redislimit.New[string](url, "test", limit, strict(opts)...)
+	require.NoError(t, err)
+	t.Cleanup(l.Close)
+	eventually(t, "the first connection", func() bool { return l.Stats().Outage == nil })
+	return l
+}
+
+func strict(opts []redislimit.Option) []redislimit.Option {
+	return append([]redislimit.Option{redislimit.WithTimeout(patient), redislimit.WithFailurePolicy(redislimit.ReturnError)}, opts...)
+}
+
+func eventually(t *testing.T, what string, happened func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(patient); !happened(); time.Sleep(5 * time.Millisecond) {
+		require.True(t, time.Now().Before(deadline), "gave up waiting for %s", what)
+	}
+}
+
+// grants counts how many of so many checks of key are granted.
+func grants(l *redislimit.Limiter[string], key string, checks int) (granted int) {
+	for range checks {
+		if l.Allow(key) {
+			granted++
+		}
+	}
+	return granted
+}
+
+// everyAlgorithm returns a limit of count per period under each algorithm.
+func everyAlgorithm(count int64, per time.Duration) []atomicbucket.Limit {
+	return []atomicbucket.Limit{
+		atomicbucket.TokenBucket(count, per, count),
+		atomicbucket.LeakyBucket(count, per, count),
+		atomicbucket.FixedWindow(count, per),
+		atomicbucket.SlidingLog(count, per),
+		atomicbucket.SlidingCounter(count, per),
+	}
+}
+
+// epoch is where a timeMachine starts: midnight, and so far off that the
+// server's own clock expires nothing.
+var epoch = time.Date(2080, 1, 1, 0, 0, 0, 0, time.UTC)
+
+// A timeMachine is a client whose scripts run on the real server, but read
+// the time from the test.
+type timeMachine struct {
+	rueidis.Client
+	t       *testing.T
+	micros  atomic.Int64
+	scripts sync.Map // the edited *rueidis.Lua, by the SHA-1 of the original
+}
+
+func (s *server) timeMachine(t *testing.T) *timeMachine {
+	m := &timeMachine{Client: s.admin, t: t}
+	m.set(0)
+	return m
+}
+
+func (m *timeMachine) now() time.Time          { return time.UnixMicro(m.micros.Load()) }
+func (m *timeMachine) set(d time.Duration)     { m.micros.Store(epoch.Add(d).UnixMicro()) }
+func (m *timeMachine) advance(d time.Duration) { m.micros.Add(d.Microseconds()) }
+
+func (m *timeMachine) Do(ctx context.Context, cmd rueidis.Completed) rueidis.RedisResult {
+	words := cmd.Commands()
+	sha := words[1]
+	if words[0] == "EVAL" {
+		sha = fmt.Sprintf("%x", sha1.Sum([]byte(words[1])))
+		if edited := strings.Replace(words[1], " call('TIME')", " {ARGV[2], ARGV[3]}", 1); edited != words[1] {
+			m.scripts.Store(sha, rueidis.NewLuaScript(edited))
+		}
+	}
+	script, known := m.scripts.Load(sha)
+	if !known {
+		return m.Client.Do(ctx, cmd) // NOSCRIPT, which brings the source
+	}
+	now := m.micros.Load()
+	args := []string{words[4], strconv.FormatInt(now/1e6, 10), strconv.FormatInt(now%1e6, 10)}
+	return script.(*rueidis.Lua).Exec(ctx, m.Client, words[3:4], args)
+}
+
+func (m *timeMachine) open(limit atomicbucket.Limit, opts ...redislimit.Option) *redislimit.Limiter[string] {
+	m.t.Helper()
+	l, err := redislimit.NewWithClient[string](m, "test", limit, strict(opts)...)
+	require.NoError(m.t, err)
+	m.t.Cleanup(l.Close)
+	return l
+}

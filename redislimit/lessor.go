@@ -1,0 +1,84 @@
+package redislimit
+
+import (
+	"context"
+	"hash/maphash"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/puzpuzpuz/xsync/v3"
+
+	"github.com/atomicbucket/atomicbucket/internal/clock"
+)
+
+const (
+	// maxAccounts bounds a lessor's memory. Further keys are checked exactly.
+	maxAccounts = 1 << 16
+	// closingCalls is how many leases a closing lessor gives back at once.
+	closingCalls = 64
+)
+
+// A lessor holds this process's accounts under one limit.
+type lessor struct {
+	conn     *connection
+	rule     *rule
+	lifetime time.Duration
+	clock    *clock.Clock
+
+	seed       maphash.Seed
+	accounts   *xsync.MapOf[uint64, *account] // by fingerprint, so that keys are not kept
+	goroutines group
+	closed     atomic.Bool
+}
+
+func newLessor(conn *connection, r *rule, lifetime time.Duration) *lessor {
+	alreadyHashed := func(fingerprint, _ uint64) uint64 { return fingerprint }
+	return &lessor{
+		conn: conn, rule: r, lifetime: lifetime, clock: clock.New(nil),
+		seed: maphash.MakeSeed(), accounts: xsync.NewMapOfWithHasher[uint64, *account](alreadyHashed),
+	}
+}
+
+func findAccount[K comparable](s *lessor, key K) *account {
+	a, _ := s.accounts.Load(maphash.Comparable(s.seed, key))
+	return a
+}
+
+// openAccount returns key's account, or nil if there is no room for one.
+func openAccount[K comparable](s *lessor, key K, redisKey string) *account {
+	if s.accounts.Size() >= maxAccounts {
+		return nil
+	}
+	a := &account{lessor: s, fingerprint: maphash.Comparable(s.seed, key), redisKey: redisKey, sampledAt: s.clock.Now()}
+	a.mu.Lock() // no one may use it before it has its timer
+	first, lost := s.accounts.LoadOrStore(a.fingerprint, a)
+	if !lost {
+		a.timer = time.AfterFunc(s.lifetime, func() { s.goroutines.start(a.tend) })
+	}
+	a.mu.Unlock()
+	if s.closed.Load() { // close may have passed it by
+		first.close()
+		return nil
+	}
+	return first
+}
+
+// close gives back what is unspent. Checks that still reach the lessor are exact.
+func (s *lessor) close(ctx context.Context) {
+	s.goroutines.close()
+	s.closed.Store(true)
+	var calls sync.WaitGroup
+	slots := make(chan struct{}, closingCalls)
+	s.accounts.Range(func(_ uint64, a *account) bool {
+		for _, req := range a.close() {
+			slots <- struct{}{}
+			calls.Go(func() {
+				a.giveBack(ctx, req)
+				<-slots
+			})
+		}
+		return true
+	})
+	calls.Wait()
+}

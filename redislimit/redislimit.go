@@ -1,0 +1,183 @@
+// Package redislimit enforces one limit across many processes, on Redis or
+// Valkey: standalone, behind Sentinel, or a cluster.
+//
+// By default every check is one script call, decided exactly on the server's
+// clock. With [WithLeases] a token bucket is debited in batches and spent in
+// process, which is hundreds of times faster and admits slightly more. While
+// Redis is slow or gone, a [FailurePolicy] answers.
+package redislimit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"github.com/puzpuzpuz/xsync/v3"
+	"github.com/redis/rueidis"
+
+	"github.com/atomicbucket/atomicbucket"
+	"github.com/atomicbucket/atomicbucket/internal/keybytes"
+)
+
+// A Limiter is an [atomicbucket.Limiter] whose budgets are shared by every
+// process that uses the same Redis, name and algorithm. It is safe for
+// concurrent use, and must be closed.
+//
+// Any check may block for up to the time-out. The methods without a context
+// are those of the in-process limiter, and call the ones that take a context.
+type Limiter[K comparable] struct {
+	config
+	name   string
+	layout keybytes.Layout[K]
+	conn   *connection
+	// local is the fallback. It also answers for the limits that count nothing.
+	local    *atomicbucket.Limiter[K]
+	degraded *xsync.Counter
+	lines    lines
+
+	reconfiguring sync.Mutex // held to replace setting
+	setting       atomic.Pointer[setting]
+}
+
+var _ atomicbucket.Holder[string] = (*Limiter[string])(nil)
+
+// A setting is everything that SetLimit replaces.
+type setting struct {
+	limit    atomicbucket.Limit
+	counting bool    // false under Unlimited or a count of 0
+	rule     *rule   // of the last limit that counted, if any
+	lessor   *lessor // nil in exact mode, or if not counting
+}
+
+// New returns a limiter on the Redis at url, in one of these forms:
+//
+//	redis://user:password@host:6379/0           rediss:// for TLS
+//	redis://node1:6379?addr=node2:6379          a cluster
+//	redis://sentinel1:26379?master_set=primary  Sentinel; more with &addr=
+//
+// The name separates this limiter's keys from others on the same server. K is
+// a string, integer, bool or netip.Addr, or an array or struct of them.
+//
+// A server that is down is not an error: the limiter starts in an outage and
+// connects when it can. A wrong password is.
+func New[K comparable](url, name string, limit atomicbucket.Limit, opts ...Option) (*Limiter[K], error) {
+	l, err := newLimiter[K](name, limit, opts)
+	if err != nil {
+		return nil, err
+	}
+	var anyKey K
+	if err := l.conn.open(url, l.redisKey(limit.Algorithm(), anyKey)); err != nil {
+		l.Close()
+		return nil, err
+	}
+	return l, nil
+}
+
+// NewWithClient is [New] on a client that the caller owns, and closes after
+// the limiter. Leave the client's ConnLifetime unset: when a connection
+// expires, rueidis sends its unanswered commands again.
+func NewWithClient[K comparable](client rueidis.Client, name string, limit atomicbucket.Limit, opts ...Option) (*Limiter[K], error) {
+	if client == nil {
+		return nil, errors.New("redislimit: the client is nil")
+	}
+	l, err := newLimiter[K](name, limit, opts)
+	if err != nil {
+		return nil, err
+	}
+	l.conn.client.Store(&client)
+	return l, nil
+}
+
+func newLimiter[K comparable](name string, limit atomicbucket.Limit, opts []Option) (*Limiter[K], error) {
+	c, err := newConfig(opts)
+	if err != nil {
+		return nil, err
+	}
+	if err := checkName(name); err != nil {
+		return nil, err
+	}
+	l := &Limiter[K]{config: c, name: name, conn: newConnection(c), degraded: xsync.NewCounter()}
+	l.lines.byKey = map[string]*line{}
+	if l.layout, err = keybytes.LayoutOf[K](); err != nil {
+		return nil, fmt.Errorf("redislimit: %w", err)
+	}
+	s, err := l.newSetting(limit, nil)
+	if err != nil {
+		return nil, err
+	}
+	l.setting.Store(s)
+	if l.local, err = atomicbucket.New[K](share(limit, c.instances)); err != nil {
+		return nil, err
+	}
+	return l, nil
+}
+
+func (l *Limiter[K]) newSetting(limit atomicbucket.Limit, last *rule) (s *setting, err error) {
+	if err := limit.Validate(); err != nil {
+		return nil, err
+	}
+	s = &setting{limit: limit, counting: counts(limit), rule: last}
+	if !s.counting {
+		return s, nil
+	}
+	if s.rule, err = newRule(limit); err != nil {
+		return nil, err
+	}
+	if l.leased {
+		if limit.Algorithm() != atomicbucket.AlgorithmTokenBucket {
+			return nil, fmt.Errorf("redislimit: leases need a token bucket, not a %v", limit.Algorithm())
+		}
+		s.lessor = newLessor(l.conn, s.rule, l.leaseLifetime)
+	}
+	return s, nil
+}
+
+// counts reports whether limit's answers depend on what a key has spent.
+func counts(limit atomicbucket.Limit) bool {
+	count, _ := limit.Rate()
+	return count > 0 && limit.Algorithm() != atomicbucket.AlgorithmUnlimited
+}
+
+// Limit returns the current limit.
+func (l *Limiter[K]) Limit() atomicbucket.Limit { return l.setting.Load().limit }
+
+// SetLimitContext changes the limit that this process enforces, and returns
+// its leases. What a key has spent stays spent: it moves to the new limit at
+// its next check, and refills under the old one until then. Another algorithm
+// is an error, but Unlimited and a count of 0 go with any.
+func (l *Limiter[K]) SetLimitContext(ctx context.Context, limit atomicbucket.Limit) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	l.reconfiguring.Lock()
+	defer l.reconfiguring.Unlock()
+	old := l.setting.Load()
+	if limit == old.limit {
+		return nil
+	}
+	next, err := l.newSetting(limit, old.rule)
+	if err != nil {
+		return err
+	}
+	if err := l.local.SetLimit(share(limit, l.instances)); err != nil {
+		return err
+	}
+	if old.lessor != nil {
+		old.lessor.close(ctx) // first, since giving back under the old limit would move keys back to it
+	}
+	l.setting.Store(next)
+	return nil
+}
+
+// Close returns the limiter's leases, ends its goroutines, and closes the
+// client if [New] made it. Later checks are answered as in an outage.
+func (l *Limiter[K]) Close() {
+	l.reconfiguring.Lock()
+	defer l.reconfiguring.Unlock()
+	if s := l.setting.Load().lessor; s != nil {
+		s.close(context.Background())
+	}
+	l.conn.close()
+}
