@@ -55,19 +55,18 @@ func (s *Skipped) add(at *source) {
 // their requests to visit in time order. It fails if an input has text but no
 // readable line, or if all are empty.
 func Read(inputs []Input, opts Options, visit func(timequeue.Request)) (Summary, error) {
+	stop := make(chan struct{})
+	defer close(stop)
 	// The source that has got least far comes first, and is the one to read:
 	// so only about one reordering window of requests is ever held.
 	sources := make([]*source, len(inputs))
 	for i, in := range inputs {
-		var err error
-		if sources[i], err = newSource(in, opts); err != nil {
-			return Summary{}, err
-		}
+		sources[i] = newSource(in, opts, stop)
 	}
 	var (
 		summary Summary
 		held    timequeue.Queue
-		known   = newClients(opts)
+		known   = newClients(opts.IPv6Prefix)
 	)
 	for len(sources) > 0 {
 		s := sources[0]
@@ -96,7 +95,7 @@ func Read(inputs []Input, opts Options, visit func(timequeue.Request)) (Summary,
 		}
 	}
 	if len(summary.Empty) == len(inputs) {
-		return Summary{}, noReadableLine(strings.Join(summary.Empty, ", "), opts)
+		return Summary{}, noReadableLine(strings.Join(summary.Empty, ", ")+" (empty)", opts)
 	}
 	held.Release(math.MaxInt64, visit)
 	summary.Clients = known
@@ -106,8 +105,9 @@ func Read(inputs []Input, opts Options, visit func(timequeue.Request)) (Summary,
 func noReadableLine(name string, opts Options) error {
 	return fmt.Errorf(`%s: no readable line. These formats are read, plain or gzipped:
   the common and combined log formats, unless --client-field is given
-  JSON lines with a client (--client-field) in: %s
-             and a time (--time-field) in: %s`, name,
+  JSON lines: not an array, but one object on each line, with
+    a client (--client-field) in: %s
+    a time (--time-field) in: %s`, name,
 		cmp.Or(opts.ClientField, strings.Join(usualClientFields, ", ")),
 		cmp.Or(opts.TimeField, strings.Join(usualTimeFields, ", ")))
 }

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 	"testing/iotest"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -74,6 +75,8 @@ var readableLines = map[string]struct{ line, want string }{
 	"virtual host":     {`example.com:443 192.0.2.1 - -` + atNoon, "192.0.2.1 0s"},
 	"syslog":           {`Mar  9 12:00:00 web nginx[7]: 192.0.2.1 - -` + atNoon, "192.0.2.1 0s"},
 	"forwarded list":   {`10.9.9.9, 192.0.2.1 - -` + atNoon, "192.0.2.1 0s"},
+	"grep prefix":      {`logs/access.log.1:192.0.2.1 - -` + atNoon, "192.0.2.1 0s"},
+	"grep, IPv6":       {`access.log:2001:db8::1 - -` + atNoon, "2001:db8::/56 0s"},
 	"tabs":             {"192.0.2.1\t-\t-\t[09/Mar/2025:12:00:00 +0000]\t\"GET /\"", "192.0.2.1 0s"},
 	"cut after time":   {`192.0.2.1 - - [09/Mar/2025:12:00:00 +0000]`, "192.0.2.1 0s"},
 
@@ -104,6 +107,7 @@ var unreadableLines = map[string]string{
 	"null client":    `{"ts":1741521600,"remote_ip":null}`,
 	"cut in number":  `{"remote_ip":"192.0.2.1","ts":1741521600.5`,
 	"cut in address": `{"ts":1741521600,"remote_ip":"192.0.2.1`,
+	"Caddy proxy":    `{"level":"debug","ts":1741521600,"logger":"http.handlers.reverse_proxy","request":{"client_ip":"192.0.2.1"}}`,
 	"Caddy error":    `{"level":"error","ts":1741521600,"logger":"http.log.error.log0","request":{"client_ip":"192.0.2.1"}}`,
 }
 
@@ -181,11 +185,12 @@ func TestClientsAreKeyedAsTheMiddlewareKeysThem(t *testing.T) {
 		"1.2.3.4", "1.2.3.4:80", "::ffff:1.2.3.4", "::ffff:102:304", "64:ff9b::102:304", "::ffff:1.2.3.5",
 		"2001:db8::1", "[2001:db8:0:ff::2]:443", "2001:db8:0:100::1", "fe80::1%eth0", "fe80::2", "::1",
 	}
-	known := newClients(defaults)
+	known := newClients(defaults.IPv6Prefix)
+	number := func(addr string) uint32 { return known.number(newKeyer(defaults).client(addr)) }
 	key := func(addr string) string { return httplimit.ByAddr(&http.Request{RemoteAddr: addr}) }
 	for _, a := range addrs {
 		for _, b := range addrs {
-			assert.Equal(t, key(a) == key(b), known.number(a) == known.number(b), "%s and %s", a, b)
+			assert.Equal(t, key(a) == key(b), number(a) == number(b), "%s and %s", a, b)
 		}
 	}
 	assert.Len(t, known.names, 6)
@@ -246,11 +251,26 @@ func TestRequestsFlowBeforeTheInputEnds(t *testing.T) {
 	assert.InDelta(t, 1000-60, visited, 3)
 }
 
+func TestLinesAreNumberedAcrossBatches(t *testing.T) {
+	got, summary := read(t, defaults, inputs(strings.Repeat(common("a", 0)+"\n", 3*batchSize)+"oops"))
+	assert.Len(t, got, 3*batchSize)
+	assert.Equal(t, Skipped{1, "log0", 6*batchSize + 1}, summary.Unreadable)
+}
+
+// The bubble fails the test if the long log's parser is left blocked.
+func TestAFailureStopsTheOtherParsers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		_, err := Read(inputs("hello", strings.Repeat(common("a", 0), 5*batchSize)), defaults, func(timequeue.Request) {})
+		assert.ErrorContains(t, err, "log0: no readable line")
+	})
+}
+
 func TestFailures(t *testing.T) {
 	packed := gzipped(t, strings.Repeat(common("a", 0), 100))
 	for want, in := range map[string][]Input{
-		"log0: no readable line. These formats": inputs(""),
+		"log0 (empty): no readable line":        inputs(""),
 		"log1: no readable line. These formats": inputs(common("a", 0), "hello\n"),
+		"not an array":                          inputs(`[{"ts":1741521600,"remote_ip":"192.0.2.1"}]`),
 		"unexpected EOF":                        inputs(packed[:len(packed)-10]),
 	} {
 		_, err := Read(in, defaults, func(timequeue.Request) {})

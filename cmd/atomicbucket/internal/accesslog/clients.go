@@ -1,41 +1,24 @@
 package accesslog
 
-import (
-	"crypto/sha256"
-	"fmt"
-	"net"
-	"net/netip"
-	"regexp"
-	"strings"
-
-	"github.com/atomicbucket/atomicbucket/httplimit"
-)
-
-// maxName is the longest client name that is kept as it is. A host name has at
-// most 253 bytes.
-const maxName = 256
-
-// credentialField matches the names of fields whose values must not be shown.
-var credentialField = regexp.MustCompile(`(?i)key|token|auth|secret|passw|cookie|session|jwt|bearer|credential`)
+import "net/netip"
 
 // Clients numbers the clients of a log in order of appearance.
 type Clients struct {
-	byAddr map[[16]byte]uint32
+	// Most clients are IPv4, and the smaller a map, the fewer its cache misses.
+	byIPv4 map[[4]byte]uint32
+	byIPv6 map[[16]byte]uint32
 	byName map[string]uint32
 	names  []string
 
 	ipv6Prefix int
-	named      bool // the values come from a field that the user chose
-	secret     bool
 }
 
-func newClients(opts Options) *Clients {
+func newClients(ipv6Prefix int) *Clients {
 	return &Clients{
-		byAddr:     map[[16]byte]uint32{},
+		byIPv4:     map[[4]byte]uint32{},
+		byIPv6:     map[[16]byte]uint32{},
 		byName:     map[string]uint32{},
-		ipv6Prefix: opts.IPv6Prefix,
-		named:      opts.ClientField != "",
-		secret:     credentialField.MatchString(opts.ClientField),
+		ipv6Prefix: ipv6Prefix,
 	}
 }
 
@@ -43,55 +26,32 @@ func newClients(opts Options) *Clients {
 // log, and may hold any bytes.
 func (c *Clients) Name(number uint32) string { return c.names[number] }
 
-// number does not keep text, which may be a view of a buffer.
-func (c *Clients) number(text string) uint32 {
-	// In an X-Forwarded-For list, only the last entry is not the client's own word.
-	last := strings.TrimSpace(text[strings.LastIndexByte(text, ',')+1:])
-	if addr, ok := parseAddr(last); ok {
-		return c.addrNumber(httplimit.AddrKey(addr, c.ipv6Prefix))
+func (c *Clients) number(who client) uint32 {
+	switch {
+	case who.addr.Is4():
+		return numberIn(c, c.byIPv4, who.addr.As4(), who)
+	case who.addr.Is6():
+		return numberIn(c, c.byIPv6, who.addr.As16(), who)
 	}
-	if !c.named { // a host name; user names and the like may differ only in case
-		text = strings.ToLower(strings.TrimSuffix(text, "."))
-	}
-	if c.secret || len(text) > maxName {
-		sum := sha256.Sum256([]byte(text))
-		text = fmt.Sprintf("sha256:%x", sum[:8])
-	}
-	number, known := c.byName[text]
+	return numberIn(c, c.byName, who.name, who)
+}
+
+func numberIn[K comparable](c *Clients, numbers map[K]uint32, key K, who client) uint32 {
+	number, known := numbers[key]
 	if !known {
-		name := strings.Clone(text)
-		number = c.add(name)
-		c.byName[name] = number
+		number = uint32(len(c.names))
+		numbers[key] = number
+		c.names = append(c.names, c.describe(who))
 	}
 	return number
 }
 
-func (c *Clients) addrNumber(key netip.Addr) uint32 {
-	number, known := c.byAddr[key.As16()]
-	if !known {
-		name := key.String()
-		if key.Is6() {
-			name = netip.PrefixFrom(key, c.ipv6Prefix).String()
-		}
-		number = c.add(name)
-		c.byAddr[key.As16()] = number
+func (c *Clients) describe(who client) string {
+	switch {
+	case who.addr.Is4():
+		return who.addr.String()
+	case who.addr.Is6():
+		return netip.PrefixFrom(who.addr, c.ipv6Prefix).String()
 	}
-	return number
-}
-
-func (c *Clients) add(name string) uint32 {
-	c.names = append(c.names, name)
-	return uint32(len(c.names) - 1)
-}
-
-// parseAddr reads an address with or without a port.
-func parseAddr(text string) (netip.Addr, bool) {
-	if strings.IndexByte(text, ':') >= 0 {
-		if host, _, err := net.SplitHostPort(text); err == nil {
-			text = host
-		}
-		text = strings.Trim(text, "[]")
-	}
-	addr, err := netip.ParseAddr(text)
-	return addr, err == nil
+	return who.name
 }

@@ -81,9 +81,11 @@ func jsonValue(line []byte, path []string) []byte {
 	return nil
 }
 
-// isCaddyError reports whether line is from Caddy's error log, which repeats
-// the fields of a request that the access log has too.
-func isCaddyError(line []byte) bool {
+// isCaddyAside reports whether line is from a Caddy logger other than the access
+// log. Errors and proxy traces repeat the fields of a request that it has too.
+func isCaddyAside(line []byte) bool {
 	const header = 128 // the logger is named third, after the level and the time
-	return bytes.Contains(line[:min(len(line), header)], []byte(`"logger":"http.log.error`))
+	const marker = `logger":"http.`
+	i := bytes.Index(line[:min(len(line), header)], []byte(marker))
+	return i >= 0 && !bytes.HasPrefix(line[i+len(marker):], []byte("log.access"))
 }

@@ -1,23 +1,23 @@
 package accesslog
 
 import (
-	"bytes"
 	"fmt"
 	"io"
-
-	"github.com/atomicbucket/atomicbucket"
 
 	"github.com/atomicbucket/atomicbucket/cmd/atomicbucket/internal/timequeue"
 )
 
-// A source reads the requests of one input, in the order of its lines.
-type source struct {
-	name                   string
-	lines                  *lineReader
-	clientField, timeField jsonField
-	times                  timeParser
+// batchSize makes the cost of passing a batch between goroutines negligible.
+const batchSize = 2048
 
-	line                 int64
+// A source yields the requests of one input, in the order of its lines. A
+// goroutine parses ahead of it, since parsing takes as long as all the rest.
+type source struct {
+	name    string
+	batches chan batch
+	current batch
+
+	line                 int64 // of the last record taken
 	readable, unreadable int64
 	previous             int64 // the time of the last readable line
 	// reached is the latest time that two lines in a row have attained. Were
@@ -25,57 +25,67 @@ type source struct {
 	reached int64
 }
 
-func newSource(in Input, opts Options) (*source, error) {
-	lines, err := newLineReader(in.Reader)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", in.Name, err)
-	}
-	return &source{
-		name:        in.Name,
-		lines:       lines,
-		clientField: newJSONField(opts.ClientField, usualClientFields),
-		timeField:   newJSONField(opts.TimeField, usualTimeFields),
-	}, nil
+// A batch is a run of records, and the error that follows them, if any.
+type batch struct {
+	records []record
+	err     error
+}
+
+// newSource parses in until it ends or stop is closed.
+func newSource(in Input, opts Options, stop <-chan struct{}) *source {
+	s := &source{name: in.Name, batches: make(chan batch, 2)}
+	go func() {
+		p := newParser(in.Reader, opts)
+		for b := (batch{}); b.err == nil; {
+			b.records, b.err = p.parse(batchSize)
+			select {
+			case s.batches <- b:
+			case <-stop:
+				return
+			}
+		}
+	}()
+	return s
 }
 
 // next returns the next request, or io.EOF. It counts in unreadable the lines
 // that it passes over, other than empty ones.
 func (s *source) next(known *Clients, unreadable *Skipped) (timequeue.Request, error) {
 	for {
-		line, err := s.lines.next()
-		if err == io.EOF {
+		if err := s.refill(known); err != nil {
 			return timequeue.Request{}, err
 		}
-		if err != nil {
-			return timequeue.Request{}, fmt.Errorf("%s: after line %d: %w", s.name, s.line, err)
-		}
-		s.line++
-		// Joining files leaves their byte-order marks in the middle.
-		line = bytes.TrimSpace(bytes.TrimPrefix(line, []byte("\uFEFF")))
-		if len(line) == 0 {
-			continue
-		}
-		client, stamp := s.fields(line, known.named)
-		nanos, ok := s.times.parse(stamp)
-		if !ok || len(client) == 0 || string(client) == "-" {
+		r := &s.current.records[0]
+		s.current.records, s.line = s.current.records[1:], r.line
+		if !r.readable {
 			s.unreadable++
 			unreadable.add(s)
 			continue
 		}
 		s.readable++
-		s.reached = max(s.reached, min(s.previous, nanos))
-		s.previous = nanos
-		return timequeue.Request{Time: nanos, Client: known.number(atomicbucket.BytesKey(client))}, nil
+		s.reached = max(s.reached, min(s.previous, r.time))
+		s.previous = r.time
+		return timequeue.Request{Time: r.time, Client: r.number}, nil
 	}
 }
 
-// fields returns empty values for what line does not have.
-func (s *source) fields(line []byte, namedClient bool) (client, stamp []byte) {
-	switch {
-	case line[0] != '{' && !namedClient:
-		return commonFields(line)
-	case line[0] != '{' || isCaddyError(line):
-		return nil, nil
+// refill waits until there is a record to take.
+func (s *source) refill(known *Clients) error {
+	for len(s.current.records) == 0 {
+		if err := s.current.err; err == io.EOF {
+			return err
+		} else if err != nil && s.line == 0 {
+			return fmt.Errorf("%s: %w", s.name, err)
+		} else if err != nil {
+			return fmt.Errorf("%s: after line %d: %w", s.name, s.line, err)
+		}
+		s.current = <-s.batches
+		// In a loop of their own, the look-ups overlap their cache misses.
+		for i := range s.current.records {
+			if r := &s.current.records[i]; r.readable {
+				r.number = known.number(r.client)
+			}
+		}
 	}
-	return s.clientField.find(line), s.timeField.find(line)
+	return nil
 }

@@ -1,6 +1,7 @@
 package accesslog
 
 import (
+	"bytes"
 	"math"
 	"strconv"
 	"strings"
@@ -10,7 +11,10 @@ import (
 )
 
 // A time outside these years is damage, or a clock that was never set.
-const firstYear, lastYear = 1990, 2099
+var (
+	earliest = time.Date(1990, time.January, 1, 0, 0, 0, 0, time.UTC)
+	latest   = time.Date(2100, time.January, 1, 0, 0, 0, 0, time.UTC)
+)
 
 // layouts are tried in turn. Each accepts a fraction after the seconds, and
 // those without a zone mean UTC.
@@ -25,30 +29,44 @@ var layouts = []string{
 	"2006/01/02 15:04:05",
 }
 
-// A timeParser remembers its last answer and layout, since a log repeats both.
+// A timeParser remembers its last layout and its last few answers, since a busy
+// log goes back and forth between a few seconds.
 type timeParser struct {
-	text   []byte
-	nanos  int64
-	ok     bool
+	recent [4]parsedTime
+	oldest int
 	layout int
+}
+
+type parsedTime struct {
+	text []byte
+	time time.Time
 }
 
 // parse returns text as Unix nanoseconds.
 func (p *timeParser) parse(text []byte) (nanos int64, ok bool) {
-	if string(text) != string(p.text) {
-		p.text = append(p.text[:0], text...)
-		t := p.parseTime(atomicbucket.BytesKey(text))
-		year := t.Year()
-		p.nanos, p.ok = t.UnixNano(), firstYear <= year && year <= lastYear
+	var t time.Time
+	if bytes.IndexByte(text, ':') < 0 {
+		t = parseUnix(atomicbucket.BytesKey(text))
+	} else {
+		t = p.recall(text)
 	}
-	return p.nanos, p.ok
+	return t.UnixNano(), !t.Before(earliest) && t.Before(latest)
 }
 
-// parseTime returns the zero Time if text is not a time.
-func (p *timeParser) parseTime(text string) time.Time {
-	if strings.IndexByte(text, ':') < 0 {
-		return parseUnix(text)
+func (p *timeParser) recall(text []byte) time.Time {
+	for i := range p.recent {
+		if bytes.Equal(p.recent[i].text, text) {
+			return p.recent[i].time
+		}
 	}
+	slot := &p.recent[p.oldest]
+	p.oldest = (p.oldest + 1) % len(p.recent)
+	slot.text, slot.time = append(slot.text[:0], text...), p.parseDate(atomicbucket.BytesKey(text))
+	return slot.time
+}
+
+// parseDate returns the zero Time if text is not a time.
+func (p *timeParser) parseDate(text string) time.Time {
 	for range layouts {
 		if t, err := time.ParseInLocation(layouts[p.layout], text, time.UTC); err == nil {
 			return t

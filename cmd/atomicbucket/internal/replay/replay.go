@@ -14,6 +14,10 @@ import (
 // maxSpan is the uptime for which a limiter is exact.
 const maxSpan = 20 * 365 * 24 * time.Hour
 
+// batchSize is how many requests go through each step before the next. Short
+// loops overlap their cache misses, which are most of a replay's cost.
+const batchSize = 1024
+
 // A Result is what a Replay found.
 type Result struct {
 	Requests    int64
@@ -32,6 +36,7 @@ type Replay struct {
 	trials   []*trial
 	surveyor *surveyor
 
+	batch       []timequeue.Request
 	requests    int64
 	first, last int64
 	seen        []bool
@@ -54,16 +59,25 @@ func (p *Replay) Offer(r timequeue.Request) {
 	if p.err != nil || p.tooLong() {
 		return
 	}
-	if seen := at(&p.seen, r.Client); !*seen {
-		*seen = true
-		p.clients++
+	if p.batch = append(p.batch, r); len(p.batch) == batchSize {
+		p.flush()
+	}
+}
+
+func (p *Replay) flush() {
+	for _, r := range p.batch {
+		if seen := at(&p.seen, r.Client); !*seen {
+			*seen = true
+			p.clients++
+		}
 	}
 	for _, t := range p.trials {
-		t.offer(r)
+		t.offer(p.batch)
 	}
 	if p.surveyor != nil {
-		p.surveyor.offer(r)
+		p.surveyor.offer(p.batch)
 	}
+	p.batch = p.batch[:0]
 }
 
 // start waits for the first request, because a limiter's time begins at New.
@@ -89,6 +103,7 @@ func (p *Replay) tooLong() bool { return p.last-p.first > int64(maxSpan) }
 
 // Finish returns the result. The Replay cannot be used afterwards.
 func (p *Replay) Finish() (Result, error) {
+	p.flush()
 	result := Result{
 		Requests: p.requests, Clients: p.clients,
 		First: time.Unix(0, p.first).UTC(), Last: time.Unix(0, p.last).UTC(),

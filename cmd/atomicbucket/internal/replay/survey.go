@@ -51,33 +51,42 @@ type demand struct {
 // A draw is measured in the nanoseconds that it takes to refill.
 type draw struct{ now, peak int64 }
 
-// refillTime returns how long one token takes at a round rate, which is exact.
-func refillTime(rate int) int64 { return int64(time.Minute) / roundRates[rate] }
+// refillTime is how long one token takes at each round rate, which is exact.
+var refillTime = func() (times [len(roundRates)]int64) {
+	for rate, count := range roundRates {
+		times[rate] = int64(time.Minute) / count
+	}
+	return times
+}()
 
-func (s *surveyor) offer(r timequeue.Request) {
-	s.timeline.bin(r.Time).Offered++
-	s.second.add(r)
-	s.minute.add(r)
-	at(&s.clients, r.Client).add(r.Time)
+func (s *surveyor) offer(batch []timequeue.Request) {
+	for _, r := range batch {
+		s.timeline.bin(r.Time).Offered++
+		s.second.add(r)
+		s.minute.add(r)
+	}
+	for _, r := range batch {
+		at(&s.clients, r.Client).add(r.Time)
+	}
 }
 
 func (d *demand) add(now int64) {
 	idle := now - d.last
 	d.last = now
 	if d.draws == nil {
-		if idle >= refillTime(0) {
+		if idle >= refillTime[0] {
 			return
 		}
 		d.draws = new([len(roundRates)]draw)
 		for rate := range d.draws {
-			d.draws[rate].now = refillTime(rate)
+			d.draws[rate].now = refillTime[rate]
 		}
 	}
 	for rate := range d.draws {
 		// Only a rate far too low to be suggested for this client saturates.
 		const saturated = 1 << 62
 		draw := &d.draws[rate]
-		draw.now = min(max(draw.now-idle, 0)+refillTime(rate), saturated)
+		draw.now = min(max(draw.now-idle, 0)+refillTime[rate], saturated)
 		draw.peak = max(draw.peak, draw.now)
 	}
 }
@@ -87,7 +96,7 @@ func (d *demand) burst(rate int) int64 {
 	if d.draws == nil {
 		return 1
 	}
-	return (d.draws[rate].peak-1)/refillTime(rate) + 1
+	return (d.draws[rate].peak-1)/refillTime[rate] + 1
 }
 
 func (s *surveyor) finish() *Survey {

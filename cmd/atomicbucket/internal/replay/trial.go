@@ -48,6 +48,9 @@ type trial struct {
 	clients []struct{ requests, refused int64 }
 	passed  *window
 
+	keys    [batchSize]uint32
+	granted [batchSize]bool
+
 	// For a leaky bucket. Its grants pass when their wait is over, which is in
 	// time order only for each client.
 	delays  *delayHistogram
@@ -72,23 +75,40 @@ func newTrial(limit atomicbucket.Limit, timeline *Timeline, keyCap int) (*trial,
 	return t, err
 }
 
-func (t *trial) offer(r timequeue.Request) {
-	t.now = r.Time
-	t.outcome.Timeline.bin(r.Time).Offered++
-	var granted bool
-	if t.delays != nil {
-		granted = t.enqueue(r)
-	} else if granted = t.limiter.Allow(r.Client); granted {
-		t.pass(r)
+func (t *trial) offer(batch []timequeue.Request) {
+	granted := t.decide(batch)
+	for i, r := range batch {
+		t.outcome.Timeline.bin(r.Time).Offered++
+		client := at(&t.clients, r.Client)
+		client.requests++
+		if !granted[i] {
+			client.refused++
+		}
 	}
-	client := at(&t.clients, r.Client)
-	client.requests++
-	if !granted {
-		client.refused++
+	for i, r := range batch {
+		if granted[i] && t.delays == nil {
+			t.pass(r)
+		}
+		if t.exactLog != nil {
+			t.compareWithLog(r, granted[i])
+		}
 	}
-	if t.exactLog != nil {
-		t.compareWithLog(r, granted)
+}
+
+// decide asks the limiter about each request, at the request's own time.
+func (t *trial) decide(batch []timequeue.Request) (granted []bool) {
+	granted = t.granted[:len(batch)]
+	first := 0 // of the requests made at this instant
+	for i, r := range batch {
+		t.now, t.keys[i] = r.Time, r.Client
+		if t.delays != nil {
+			granted[i] = t.enqueue(r)
+		} else if i+1 == len(batch) || batch[i+1].Time != r.Time {
+			t.limiter.AllowEach(t.keys[first:i+1], granted[first:i+1])
+			first = i + 1
+		}
 	}
+	return granted
 }
 
 // enqueue lets r wait for as long as the leaky bucket has room for it.
