@@ -1,7 +1,9 @@
 package httplimit
 
 import (
+	"encoding/binary"
 	"fmt"
+	"math"
 	"net/netip"
 	"strings"
 )
@@ -58,4 +60,40 @@ func parseHop(text string) hop {
 	}
 	addr, _ := netip.ParseAddr(text)
 	return hop{addr.Unmap().WithZone(""), text}
+}
+
+// ipv4Host returns the host of an IPv4 peer with a port, such as
+// "203.0.113.9:4711". It does not check the digits, which net/http wrote.
+func ipv4Host(peer string) (host string, ok bool) {
+	colon := strings.IndexByte(peer, ':') // in an IPv6 address it comes sooner
+	if colon < len("1.2.3.4") || peer[0] < '1' || peer[0] > '9' {
+		return "", false
+	}
+	return peer[:colon], true
+}
+
+// ipv6Network returns the first bits, at most 64, of an IPv6 peer in 2000::/3
+// that spells out four groups, such as "[2001:db8:7:8::1]:4711". It reads no
+// further, and like ipv4Host does not check the digits.
+func ipv6Network(peer string, bits int) (network netip.Addr, ok bool) {
+	if bits > 64 || !strings.HasPrefix(peer, "[") {
+		return netip.Addr{}, false
+	}
+	var high, group uint64
+	for i, groups := 1, 0; i < len(peer); i++ {
+		if c := peer[i]; c != ':' {
+			group = group<<4 | uint64(c&0xf+c>>6*9) // letters of either case have bit 6
+			continue
+		}
+		if peer[i-1] == ':' {
+			break
+		}
+		high, group = high<<16|group, 0
+		if groups++; groups == 4 {
+			var addr [16]byte
+			binary.BigEndian.PutUint64(addr[:], high&^(math.MaxUint64>>bits))
+			return netip.AddrFrom16(addr), high>>61 == 1
+		}
+	}
+	return netip.Addr{}, false
 }

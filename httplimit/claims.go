@@ -11,9 +11,11 @@ import (
 
 // claim is one rule's part in one request.
 type claim struct {
-	answer
-	rule *Rule
-	cost int64
+	atomicbucket.Decision
+	rule   *Rule
+	cost   int64
+	cancel func() // gives a held cost back, or is nil
+	queue  queue  // where a request that a leaky bucket refused can wait, or nil
 }
 
 // outcome is what the rules together make of a request.
@@ -37,9 +39,11 @@ func (m *middleware) decide(r *http.Request, claims []claim) ([]claim, outcome, 
 		if rule.skip != nil && rule.skip(r) {
 			continue
 		}
-		cost := int64(1)
+		claims = slices.Grow(claims, 1)[:len(claims)+1]
+		c := &claims[len(claims)-1]
+		c.rule, c.cost, c.cancel, c.queue = rule, 1, nil, nil
 		if rule.cost != nil {
-			cost = rule.cost(r)
+			c.cost = rule.cost(r)
 		}
 		how := take
 		if result == refused {
@@ -47,18 +51,17 @@ func (m *middleware) decide(r *http.Request, claims []claim) ([]claim, outcome, 
 		} else if result == queued || rule.counts != nil || i < len(m.rules)-1 {
 			how = hold
 		}
-		a, err := rule.ask(r, cost, how)
-		if err != nil {
+		if err := rule.ask(r, c, how); err != nil {
+			claims = claims[:len(claims)-1]
 			if result == refused {
 				continue
 			}
 			giveBack(claims)
 			return nil, refused, fmt.Errorf("httplimit: rule %s: %w", rule.quotedName, err)
 		}
-		claims = append(claims, claim{a, rule, cost})
-		if a.queue != nil {
+		if c.queue != nil {
 			result = max(result, queued)
-		} else if !a.Allowed {
+		} else if !c.Allowed {
 			result = refused
 		}
 	}

@@ -2,7 +2,9 @@ package httplimit_test
 
 import (
 	"context"
+	"encoding/binary"
 	"io"
+	"math/rand/v2"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -204,5 +206,27 @@ func FuzzForgedForwardingHeader(f *testing.F) {
 		assert.Equal(t, key, clients.ByAddr(requestFrom("10.0.0.1:1", forged+", "+client)))
 		assert.Equal(t, key, clients.ByAddr(requestFrom("10.0.0.1:1", forged, client)))
 		assert.Equal(t, key, clients.ByAddr(requestFrom(netip.AddrPortFrom(addr, 80).String(), forged)))
+	})
+}
+
+// FuzzByAddr checks the shortcuts for a socket's peer against net/netip.
+func FuzzByAddr(f *testing.F) {
+	random := rand.New(rand.NewPCG(1, 2))
+	for range 300 {
+		// Dropping random groups makes "::" appear in every place.
+		high := (0x2<<60 | random.Uint64()>>3) &^ (0xffff_ffff << (16 * random.IntN(6)))
+		f.Add(high, random.Uint64()>>(16*random.IntN(5)), uint8(random.IntN(128)))
+		f.Add(uint64(0), 0xffff<<32|uint64(random.Uint32()>>random.IntN(32)), uint8(55))
+	}
+	f.Add(uint64(0x64ff9b)<<32, uint64(0x01020304), uint8(55))
+	f.Fuzz(func(t *testing.T, high, low uint64, n uint8) {
+		bits := int(n%128) + 1
+		clients, err := httplimit.NewClients(httplimit.ClientsConfig{IPv6Prefix: bits})
+		require.NoError(t, err)
+		addr, _ := netip.AddrFromSlice(binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, high), low))
+		peer := netip.AddrPortFrom(addr.Unmap(), 4711).String()
+		for _, spelling := range []string{peer, strings.ToUpper(peer), "[" + addr.StringExpanded() + "]:1"} {
+			require.Equal(t, httplimit.AddrKey(addr, bits).String(), clients.ByAddr(requestFrom(spelling)), "%s /%d", spelling, bits)
+		}
 	})
 }

@@ -10,15 +10,20 @@ import (
 // client's next request finds the budget there, and a long stream holds none.
 func (m *middleware) serveCounted(w http.ResponseWriter, r *http.Request, next http.Handler, claims []claim) {
 	h := w.Header()
+	describe := func() {
+		s := newScratch()
+		m.describe(h, claims, s)
+		s.release()
+	}
 	outer := readFields(h)
-	m.headers.write(h, claims)
+	describe()
 	ours := readFields(h)
 
 	settle := func(status int) {
 		// Headers that something further in has rewritten are left as they are.
 		if uncount(claims, status) && readFields(h).equal(ours) {
 			outer.restore(h)
-			m.headers.write(h, claims)
+			describe()
 		}
 	}
 	watched := &statusWriter{ResponseWriter: w, implied: http.StatusOK, onStatus: settle}

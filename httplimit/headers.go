@@ -5,7 +5,6 @@ import (
 	"net/http"
 	"strconv"
 	"time"
-	"unsafe"
 
 	"github.com/atomicbucket/atomicbucket"
 )
@@ -53,49 +52,41 @@ var limitFields = [...]string{
 	fieldPolicy, fieldRateLimit,
 }
 
-// write describes claims in h.
-func (families Headers) write(h http.Header, claims []claim) {
-	if families == 0 || len(claims) == 0 {
+// describe sets the fields that describe claims.
+func (m *middleware) describe(h http.Header, claims []claim, s *scratch) {
+	if m.headers == 0 || len(claims) == 0 {
 		return
 	}
-	families.describe(h, claims, new(fieldBuffer))
-}
-
-// writeRefusal is write with the fields that a 429 adds. contentType may be empty.
-func (families Headers) writeRefusal(h http.Header, claims []claim, contentType string) {
-	b := new(fieldBuffer)
-	families.describe(h, claims, b)
-	if wait := tightest(claims).RetryAfter; wait != atomicbucket.Never {
-		b.set(h, fieldRetryAfter, b.number(max(ceilSeconds(wait), 1)))
-	}
-	b.set(h, fieldCacheControl, "no-store")
-	if contentType != "" {
-		b.set(h, fieldContentType, contentType)
-	}
-}
-
-func (families Headers) describe(h http.Header, claims []claim, b *fieldBuffer) {
 	c := tightest(claims)
 	if !c.limited() {
 		return
 	}
-	if families&RateLimitDraft10 != 0 {
-		appendStructured(h, claims, b)
+	if m.headers&RateLimitDraft10 != 0 {
+		appendStructured(h, claims, s)
 	}
-	if families&(XRateLimit|RateLimitDraft6) == 0 || c.Allowed && outerIsTighter(h, c) {
+	if m.headers&(XRateLimit|RateLimitDraft6) == 0 || c.Allowed && len(h) > 0 && outerIsTighter(h, c) {
 		return
 	}
-	limit, remaining := b.number(c.Limit.Burst()), b.number(c.Remaining)
-	if families&XRateLimit != 0 {
-		b.set(h, fieldXLimit, limit)
-		b.set(h, fieldXRemaining, remaining)
-		b.set(h, fieldXReset, b.number(unixReset(c)))
+	limit, remaining := s.repeated(&s.limit, c.Limit.Burst()), s.number(c.Remaining)
+	if m.headers&XRateLimit != 0 {
+		s.set(h, fieldXLimit, limit)
+		s.set(h, fieldXRemaining, remaining)
+		s.set(h, fieldXReset, s.repeated(&s.reset, unixReset(c, m.clock.unixNano())))
 	}
-	if families&RateLimitDraft6 != 0 {
-		b.set(h, fieldLimit, limit)
-		b.set(h, fieldRemaining, remaining)
-		b.set(h, fieldReset, b.number(ceilSeconds(c.reset())))
+	if m.headers&RateLimitDraft6 != 0 {
+		s.set(h, fieldLimit, limit)
+		s.set(h, fieldRemaining, remaining)
+		s.set(h, fieldReset, s.number(ceilSeconds(c.reset())))
 	}
+}
+
+// describeRefusal is describe with the fields that a 429 adds.
+func (m *middleware) describeRefusal(h http.Header, claims []claim, s *scratch) {
+	m.describe(h, claims, s)
+	if wait := tightest(claims).RetryAfter; wait != atomicbucket.Never {
+		s.set(h, fieldRetryAfter, s.number(max(ceilSeconds(wait), 1)))
+	}
+	s.set(h, fieldCacheControl, "no-store")
 }
 
 // outerIsTighter reports whether middleware further out has already described
@@ -114,13 +105,13 @@ func outerIsTighter(h http.Header, c *claim) bool {
 // the clock, which would round a reset on the minute up to a second past it.
 const windowSlack = 10 * time.Millisecond
 
-func unixReset(c *claim) int64 {
-	now, wait := time.Now(), c.reset()
-	fraction := time.Duration(now.Nanosecond()) + wait%time.Second
+func unixReset(c *claim, unixNano int64) int64 {
 	if c.Limit.Algorithm() == atomicbucket.AlgorithmFixedWindow {
-		fraction = max(fraction-windowSlack, 0)
+		unixNano -= int64(windowSlack)
 	}
-	return now.Unix() + int64(wait/time.Second) + ceilSeconds(fraction)
+	// Unsigned, as the sum of two int64s may not fit one.
+	const second = uint64(time.Second)
+	return int64((uint64(max(unixNano, 0)) + uint64(max(c.reset(), 0)) + second - 1) / second)
 }
 
 func ceilSeconds(d time.Duration) int64 {
@@ -132,7 +123,7 @@ func ceilSeconds(d time.Duration) int64 {
 }
 
 // appendStructured adds each claim to the two lists of draft 10.
-func appendStructured(h http.Header, claims []claim, b *fieldBuffer) {
+func appendStructured(h http.Header, claims []claim, s *scratch) {
 	policies, states := make([]byte, 0, 128), make([]byte, 0, 128)
 	for i := range claims {
 		if c := &claims[i]; c.limited() {
@@ -142,8 +133,8 @@ func appendStructured(h http.Header, claims []claim, b *fieldBuffer) {
 		}
 	}
 	both := string(append(policies, states...))
-	b.add(h, fieldPolicy, both[:len(policies)])
-	b.add(h, fieldRateLimit, both[len(policies):])
+	s.add(h, fieldPolicy, both[:len(policies)])
+	s.add(h, fieldRateLimit, both[len(policies):])
 }
 
 // appendItem adds an item with two parameters to an RFC 9651 list. Its integers
@@ -168,38 +159,4 @@ func quotaPerWindow(limit atomicbucket.Limit) (quota, seconds int64) {
 	hi, lo := bits.Mul64(uint64(count), uint64(seconds)*uint64(time.Second))
 	scaled, _ := bits.Div64(hi, lo, uint64(per)) // fits: no limit exceeds 10^10 a second
 	return int64(scaled), seconds
-}
-
-// fieldBuffer holds one response's header values and their digits in a single
-// allocation, where Header.Set and strconv would make two for each. Nothing in
-// it is shared between responses, so a handler may change any value.
-type fieldBuffer struct {
-	values    [len(limitFields) + 3]string // and the three that a refusal adds
-	digits    [38]byte                     // enough for usual limits; more spill to the heap
-	nextValue uint8
-	nextDigit uint8
-}
-
-func (b *fieldBuffer) set(h http.Header, name, value string) {
-	i := b.nextValue
-	b.nextValue++
-	b.values[i] = value
-	h[name] = b.values[i : i+1 : i+1] // capped, so that Header.Add cannot reach the next
-}
-
-func (b *fieldBuffer) add(h http.Header, name, value string) {
-	if earlier := h[name]; len(earlier) > 0 {
-		h[name] = append(earlier, value)
-	} else {
-		b.set(h, name, value)
-	}
-}
-
-func (b *fieldBuffer) number(n int64) string {
-	if n < 100 {
-		return strconv.FormatInt(n, 10) // these it does not allocate
-	}
-	text := strconv.AppendInt(b.digits[b.nextDigit:b.nextDigit], n, 10)
-	b.nextDigit = uint8(min(int(b.nextDigit)+len(text), len(b.digits)))
-	return unsafe.String(&text[0], len(text)) // sound, as no digit is written twice
 }

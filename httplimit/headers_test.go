@@ -185,3 +185,28 @@ func TestHeaderValuesAreIndependent(t *testing.T) {
 		}
 	}
 }
+
+func TestHeadersOutliveLaterResponses(t *testing.T) {
+	var d atomicbucket.Decision
+	h := httplimit.New(httplimit.NewRule(takerFunc(func() (atomicbucket.Decision, error) { return d, nil }), httplimit.ByAddr))(noContent)
+	kept := map[int64]http.Header{}
+	for n := int64(0); n < 9e18; n += n/40 + 1 {
+		d = atomicbucket.Decision{Allowed: true, Remaining: n, Limit: atomicbucket.FixedWindow(n/2, time.Hour)}
+		kept[n] = visit(h, "/").Header()
+	}
+	for n, header := range kept {
+		require.Equal(t, strconv.FormatInt(n, 10), header.Get("X-RateLimit-Remaining"))
+		require.Equal(t, strconv.FormatInt(n/2, 10), header.Get("RateLimit-Limit"))
+	}
+}
+
+func TestUnixResetFollowsTheRealClock(t *testing.T) {
+	h := deciding(atomicbucket.Decision{Allowed: true, ResetAfter: time.Minute, Limit: atomicbucket.PerSecond(1, 1)})
+	for start := time.Now(); time.Since(start) < 30*time.Millisecond; {
+		before := time.Now().Add(-time.Millisecond).Unix()
+		reset, err := strconv.ParseInt(visit(h, "/").Header().Get("X-RateLimit-Reset"), 10, 64)
+		require.NoError(t, err)
+		require.Greater(t, reset, before+60)
+		require.LessOrEqual(t, reset, time.Now().Add(time.Millisecond).Unix()+61)
+	}
+}

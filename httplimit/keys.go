@@ -18,6 +18,14 @@ func ByAddr(r *http.Request) string {
 // ByAddr keys a request by its client's address: the text of [AddrKey], such
 // as "203.0.113.9" or "2001:db8::". Clients without an address share one key.
 func (c *Clients) ByAddr(r *http.Request) string {
+	if c.proxies == nil && !c.trustsUnix { // a full parse would cost as much as the rest of the middleware
+		if host, ok := ipv4Host(r.RemoteAddr); ok {
+			return host
+		}
+		if network, ok := ipv6Network(r.RemoteAddr, c.ipv6Prefix); ok {
+			return network.String()
+		}
+	}
 	client := c.client(r)
 	if client.addr.Is4() && strings.IndexByte(client.text, ':') < 0 {
 		return client.text // netip accepts one spelling only, so this is the key's

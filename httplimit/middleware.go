@@ -5,12 +5,15 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
+
+	"github.com/atomicbucket/atomicbucket/internal/clock"
 )
 
 type middleware struct {
 	rules       []Rule
 	countsOnly  bool // some rule has CountOnly
 	headers     Headers
+	clock       wallClock
 	dryRun      bool
 	skip        func(*http.Request) bool
 	onRefusal   func(*http.Request, Refusal)
@@ -32,15 +35,14 @@ type middleware struct {
 // where it may have to.
 func New(rule Rule, more ...Option) func(http.Handler) http.Handler {
 	m := &middleware{rules: []Rule{rule}, headers: XRateLimit | RateLimitDraft6, handleError: unavailable}
+	m.clock.monotonic = clock.New(nil)
 	for _, option := range more {
 		option.apply(m)
 	}
 	for i := range m.rules {
 		m.prepareRule(i)
 	}
-	return func(next http.Handler) http.Handler {
-		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { m.serve(w, r, next) })
-	}
+	return func(next http.Handler) http.Handler { return &limitedHandler{m, next} }
 }
 
 func (m *middleware) prepareRule(i int) {
@@ -63,31 +65,46 @@ func (m *middleware) prepareRule(i int) {
 	m.countsOnly = m.countsOnly || rule.counts != nil
 }
 
-func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Handler) {
+type limitedHandler struct {
+	*middleware
+	next http.Handler
+}
+
+func (m *limitedHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if m.skip != nil && m.skip(r) {
-		next.ServeHTTP(w, r)
+		m.next.ServeHTTP(w, r)
 		return
 	}
-	var room [3]claim // keeps the usual few off the heap
-	claims, result, err := m.decide(r, room[:0])
+	s := newScratch()
+	claims, result, err := m.decide(r, s.claims[:0])
 	if result == queued {
 		if !m.dryRun {
 			r = readAhead(r)
 		}
 		claims, result, err = m.wait(r.Context(), claims)
 	}
+	if result == refused && err == nil && m.onRefusal != nil {
+		m.onRefusal(r, m.refusalOf(claims))
+	}
+
 	switch {
 	case err != nil && m.dryRun:
+		s.release()
 		logUndecided(r, err)
-		next.ServeHTTP(w, r)
+		m.next.ServeHTTP(w, r)
 	case err != nil:
+		s.release()
 		m.handleError(w, r, err)
-	case result == refused:
-		m.serveRefused(w, r, next, claims)
-	case m.countsOnly:
-		m.serveCounted(w, r, next, append([]claim(nil), claims...))
+	case result == refused && !m.dryRun:
+		m.serveRefused(w, r, claims, s)
+		s.release()
+	case result == granted && m.countsOnly:
+		claims = slices.Clone(claims) // a framework may write the status after this returns
+		s.release()
+		m.serveCounted(w, r, m.next, claims)
 	default:
-		m.headers.write(w.Header(), claims)
-		next.ServeHTTP(w, r)
+		m.describe(w.Header(), claims, s)
+		s.release()
+		m.next.ServeHTTP(w, r)
 	}
 }

@@ -145,6 +145,8 @@ func TestLimiterChosenByPlan(t *testing.T) {
 	assert.Equal(t, []int{200, 200, 200}, statusesOf(h, "/staff", 3))
 	assert.Equal(t, 500, visit(h, "/no-such-plan").Code)
 	assert.EqualError(t, failure, `httplimit: rule "default": no limiter was chosen`)
+	plans["/nil"] = (*atomicbucket.Limiter[string])(nil) // as a map of limiters gives for an unknown plan
+	assert.Equal(t, 500, visit(h, "/nil").Code)
 }
 
 func TestRulesApplyAllOrNothing(t *testing.T) {
@@ -164,6 +166,18 @@ func TestRulesApplyAllOrNothing(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestManyRules(t *testing.T) {
+	var more []httplimit.Option
+	for count := 9; count > 0; count-- {
+		more = append(more, ruleOf(t, strconv.Itoa(count)+"/h"))
+	}
+	first := limiterOf(t, "10/h")
+	h := httplimit.New(httplimit.NewRule(first, httplimit.ByAddr), more...)(hello)
+	assert.Equal(t, "1", visit(h, "/").Header().Get("RateLimit-Limit"))
+	assert.Contains(t, visit(h, "/").Body.String(), `["rule-10"]`)
+	assert.EqualValues(t, 9, leftIn(first))
 }
 
 func TestConcurrentRefusalsCostTheOtherRuleNothing(t *testing.T) {

@@ -34,27 +34,24 @@ func (r Refusal) LogValue() slog.Value {
 
 const problemJSON = "application/problem+json"
 
-// serveRefused answers a request that the rules of claims refused.
-func (m *middleware) serveRefused(w http.ResponseWriter, r *http.Request, next http.Handler, claims []claim) {
+func (m *middleware) refusalOf(claims []claim) Refusal {
 	c := tightest(claims)
-	refusal := Refusal{Decision: c.Decision, Rule: c.rule.name, DryRun: m.dryRun}
-	if m.onRefusal != nil {
-		m.onRefusal(r, refusal)
-	}
-	switch {
-	case m.dryRun:
-		m.headers.write(w.Header(), claims)
-		next.ServeHTTP(w, r)
-	case m.refuse != nil:
-		m.headers.writeRefusal(w.Header(), claims, "")
+	return Refusal{Decision: c.Decision, Rule: c.rule.name, DryRun: m.dryRun}
+}
+
+// serveRefused answers a request that the rules of claims refused.
+func (m *middleware) serveRefused(w http.ResponseWriter, r *http.Request, claims []claim, s *scratch) {
+	h := w.Header()
+	m.describeRefusal(h, claims, s)
+	if m.refuse != nil {
 		custom := &statusWriter{ResponseWriter: w, implied: http.StatusTooManyRequests}
-		m.refuse(custom, r, refusal)
+		m.refuse(custom, r, m.refusalOf(claims))
 		custom.begin()
-	default:
-		m.headers.writeRefusal(w.Header(), claims, problemJSON)
-		w.WriteHeader(http.StatusTooManyRequests)
-		_, _ = w.Write(problemOf(claims)) // it fails only if the client has gone
+		return
 	}
+	s.set(h, fieldContentType, problemJSON)
+	w.WriteHeader(http.StatusTooManyRequests)
+	_, _ = w.Write(problemOf(claims)) // it fails only if the client has gone
 }
 
 func problemOf(claims []claim) []byte {

@@ -1,7 +1,6 @@
 package httplimit
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -15,7 +14,7 @@ import (
 //
 //	httplimit.NewRule(limiter, httplimit.ByAddr).Named("search").Cost(pages)
 type Rule struct {
-	ask     func(r *http.Request, cost int64, how action) (answer, error)
+	ask     func(r *http.Request, c *claim, how action) error // decides c.cost
 	canHold bool
 
 	name   string
@@ -37,9 +36,11 @@ func NewRule[K comparable](limiter atomicbucket.Taker[K], key func(*http.Request
 	if limiter == nil || key == nil {
 		panic("httplimit: NewRule needs a limiter and a key function")
 	}
-	holder, canHold := limiter.(atomicbucket.Holder[K])
-	return Rule{canHold: canHold, ask: func(r *http.Request, cost int64, how action) (answer, error) {
-		return ask(r.Context(), limiter, holder, key(r), cost, how)
+	b := &budgets[K]{taker: limiter, waiting: newWaitingCosts[K]()}
+	b.holder, _ = limiter.(atomicbucket.Holder[K])
+	b.local, _ = limiter.(*atomicbucket.Limiter[K])
+	return Rule{canHold: b.holder != nil, ask: func(r *http.Request, c *claim, how action) error {
+		return b.ask(r, key(r), c, how)
 	}}
 }
 
@@ -50,12 +51,15 @@ func RuleFunc[K comparable](choose func(*http.Request) (atomicbucket.Holder[K], 
 	if choose == nil {
 		panic("httplimit: RuleFunc needs a function")
 	}
-	return Rule{canHold: true, ask: func(r *http.Request, cost int64, how action) (answer, error) {
+	waiting := newWaitingCosts[K]()
+	return Rule{canHold: true, ask: func(r *http.Request, c *claim, how action) error {
 		limiter, key := choose(r)
-		if limiter == nil {
-			return answer{}, errors.New("no limiter was chosen")
+		local, isLocal := limiter.(*atomicbucket.Limiter[K])
+		if limiter == nil || isLocal && local == nil {
+			return errors.New("no limiter was chosen")
 		}
-		return ask(r.Context(), limiter, limiter, key, cost, how)
+		b := budgets[K]{taker: limiter, holder: limiter, local: local, waiting: waiting}
+		return b.ask(r, key, c, how)
 	}}
 }
 
@@ -108,27 +112,31 @@ const (
 	peek               // only say whether it fits
 )
 
-// answer is a limiter's reply, without the type of its key.
-type answer struct {
-	atomicbucket.Decision
-	cancel func() // gives a held cost back, or is nil
-	queue  queue  // where a request that a leaky bucket refused can wait, or nil
+// budgets is a rule's limiter, in each role that it can play.
+type budgets[K comparable] struct {
+	taker   atomicbucket.Taker[K]
+	holder  atomicbucket.Holder[K]   // or nil
+	local   *atomicbucket.Limiter[K] // or nil
+	waiting waitingCosts[K]
 }
 
-// ask puts a cost to limiter. holder is the same limiter, or nil if it is only a Taker.
-func ask[K comparable](ctx context.Context, limiter atomicbucket.Taker[K], holder atomicbucket.Holder[K], key K, cost int64, how action) (a answer, err error) {
+// ask puts c's cost to the limiter, and records the answer in c.
+func (b *budgets[K]) ask(r *http.Request, key K, c *claim, how action) (err error) {
 	switch {
-	case how == peek && holder == nil:
-		a.Allowed = true // it cannot be asked for free, so it has no say
+	case how == peek && b.holder == nil:
+		c.Decision = atomicbucket.Decision{Allowed: true} // it cannot be asked for free, so it has no say
 	case how == peek:
-		a.Decision, err = holder.PeekContext(ctx, key, cost)
-	case how == hold && holder != nil:
-		a.Decision, a.cancel, err = holder.HoldContext(ctx, key, cost)
+		c.Decision, err = b.holder.PeekContext(r.Context(), key, c.cost)
+	case b.local != nil && b.local.Limit().Algorithm() == atomicbucket.AlgorithmLeakyBucket && b.mustQueue(key, c):
+	case how == hold && b.holder != nil:
+		c.Decision, c.cancel, err = b.holder.HoldContext(r.Context(), key, c.cost)
+	case b.local != nil:
+		c.Decision = b.local.Take(key, c.cost)
 	default:
-		a.Decision, err = limiter.TakeContext(ctx, key, cost)
+		c.Decision, err = b.taker.TakeContext(r.Context(), key, c.cost)
 	}
-	if err == nil && !a.Allowed && a.Limit.Algorithm() == atomicbucket.AlgorithmLeakyBucket && a.RetryAfter != atomicbucket.Never {
-		a.queue = queueOf(limiter, key, cost)
+	if err == nil && c.Limit.Algorithm() == atomicbucket.AlgorithmLeakyBucket {
+		b.shape(key, c)
 	}
-	return a, err
+	return err
 }

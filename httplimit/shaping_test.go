@@ -52,9 +52,35 @@ func TestLeakyBucketShapes(t *testing.T) {
 
 		header := visit(h, "/").Header()
 		assert.Equal(t, "3", header.Get("RateLimit-Limit"))
-		assert.Equal(t, "0", header.Get("RateLimit-Remaining"))
+		assert.Equal(t, "2", header.Get("RateLimit-Remaining"))
 		assert.Equal(t, "1", header.Get("RateLimit-Reset"))
 		assert.NotContains(t, header, "Retry-After")
+	})
+}
+
+func TestGrantAdvertisesTheRoomInTheQueue(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		limiter, err := atomicbucket.New[string](atomicbucket.LeakyBucket(1, 10*time.Second, 5), atomicbucket.WithDecisionCounts())
+		require.NoError(t, err)
+		h := httplimit.New(httplimit.NewRule(limiter, httplimit.ByAddr))(hello)
+		advertised := make([]string, 4)
+		var requests sync.WaitGroup
+		for i := range advertised {
+			requests.Go(func() {
+				header := visit(h, "/").Header()
+				advertised[i] = header.Get("RateLimit-Remaining") + " for " + header.Get("RateLimit-Reset")
+			})
+			synctest.Wait()
+		}
+		requests.Wait()
+		assert.Equal(t, []string{"4 for 10", "2 for 30", "3 for 20", "4 for 10"}, advertised)
+
+		ctx := t.Context()
+		assert.Equal(t,
+			[]ending{{200, 10 * time.Second}, {200, 20 * time.Second}, {200, 30 * time.Second}, {200, 40 * time.Second}, {429, 0}},
+			arrive(h, ctx, ctx, ctx, ctx, ctx), "the room can be spent, and one more cannot")
+		assert.EqualValues(t, 8, limiter.Stats().Granted)
+		assert.EqualValues(t, 1, limiter.Stats().Refused, "a request that waits is not counted as refused")
 	})
 }
 
