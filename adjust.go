@@ -13,28 +13,32 @@ func (c *core) charge(fp fingerprint, n int64) {
 	}
 }
 
-func (c *core) refund(fp fingerprint, n int64) {
-	if n > 0 && !c.paused(c.ledger.noteOn(fp)) {
-		c.decide(fp, verbRefund, n)
-		c.serveLine(fp)
+func (c *core) refund(fp fingerprint, cost int64) {
+	if cost <= 0 {
+		return
 	}
+	c.amend(fp, func(n note, _ bool) note {
+		if !c.paused(n) {
+			c.decide(fp, verbRefund, cost)
+		}
+		return n
+	})
+	c.serveLine(fp)
 }
 
 func (c *core) paused(n note) bool { return n.pausedUntil > 0 && n.pausedUntil > c.clock.Now() }
 
 func (c *core) reset(fp fingerprint) {
-	q, a := request{verb: verbRefund, cost: math.MaxInt64}, answer{}
-	if c.ledger.ticketsOut.Load() {
-		c.amend(fp, func(n note, full bool) note {
-			if c.apply(fp, &q, &a); full || a.wasIdleAt <= a.now {
-				n.pausedUntil = 0
-				return n
-			}
-			return note{reset: true, expires: max(n.expires, a.wasIdleAt)}
-		})
-	} else {
-		c.apply(fp, &q, &a)
-	}
+	c.amend(fp, func(n note, full bool) note {
+		var a answer
+		c.apply(fp, &request{verb: verbRefund, cost: math.MaxInt64}, &a)
+		// Tickets are looked for afterwards, so that none issued before is missed.
+		if full || a.wasIdleAt <= a.now || !c.ledger.ticketsOut.Load() {
+			n.pausedUntil = 0
+			return n
+		}
+		return note{reset: true, expires: max(n.expires, a.wasIdleAt)}
+	})
 	c.serveLine(fp)
 }
 
@@ -46,7 +50,6 @@ func (c *core) pause(fp fingerprint, d time.Duration) error {
 	if d <= 0 {
 		return nil
 	}
-	c.ledger.ticketsOut.Store(true) // a Reset must now look for the note
 	c.amend(fp, func(n note, full bool) note {
 		until := c.clock.Now() + int64(min(d, maxFill))
 		if c.renewPause(fp, until); !full {

@@ -4,6 +4,8 @@ import (
 	"sync/atomic"
 
 	"github.com/puzpuzpuz/xsync/v3"
+
+	"github.com/atomicbucket/atomicbucket/internal/atomics"
 )
 
 // A lazyMap is a concurrent map from fingerprints that takes no memory until
@@ -40,6 +42,9 @@ func (m *lazyMap[V]) each(yield func(fingerprint, V) bool) {
 // A ledger notes the rare events that a key's word cannot show, but that an
 // outstanding ticket or a waiter must know of. Checks never read it.
 type ledger struct {
+	// A key's lock is held to change its note, together with the change to its
+	// word that the note records or depends on.
+	locks   [ledgerLocks]atomics.Mutex
 	notes   lazyMap[note]
 	size    atomic.Int64
 	sweepAt atomic.Int64 // the size at which a writer sweeps
@@ -47,6 +52,8 @@ type ledger struct {
 	// ticketsOut is set once any ticket has been issued, before which a Reset needs no note.
 	ticketsOut atomic.Bool
 }
+
+const ledgerLocks = 64
 
 // A note is what the ledger knows of one key. The zero note is none.
 type note struct {
@@ -86,20 +93,9 @@ func (n note) voids(m mark) bool { return n.reset && n.serial != m.serial }
 // amend calls edit with a key's note, under a lock on that key. Edit returns
 // the note to keep; if full is true, it should not start one.
 func (c *core) amend(fp fingerprint, edit func(n note, full bool) note) {
-	l, added := &c.ledger, false
-	l.notes.writable().Compute(fp, func(n note, existed bool) (note, bool) {
-		// Notes may outlive their keys, so they have a cap of their own.
-		if n = edit(n, !existed && l.size.Load()/2 >= c.maxKeys); n == (note{}) {
-			return n, !existed
-		}
-		if n.serial == 0 {
-			n.serial = l.serials.Add(1)
-		}
-		if added = !existed; added {
-			l.size.Add(1)
-		}
-		return n, false
-	})
+	l := &c.ledger
+	// Notes may outlive their keys, so they have a cap of their own.
+	added := l.rewrite(fp, func(n note) note { return edit(n, n == note{} && l.size.Load()/2 >= c.maxKeys) })
 	if added {
 		c.armSweeper()
 		if size, at := l.size.Load(), l.sweepAt.Load(); size > at && l.sweepAt.CompareAndSwap(at, 2*size) {
@@ -108,17 +104,37 @@ func (c *core) amend(fp fingerprint, edit func(n note, full bool) note) {
 	}
 }
 
+func (l *ledger) rewrite(fp fingerprint, edit func(note) note) (added bool) {
+	lock := &l.locks[fp%ledgerLocks]
+	lock.Lock()
+	defer lock.Unlock()
+	old := l.noteOn(fp)
+	n := edit(old)
+	switch {
+	case n == old:
+		return false
+	case n == note{}:
+		l.notes.Load().Delete(fp)
+		l.size.Add(-1)
+		return false
+	case n.serial == 0:
+		n.serial = l.serials.Add(1)
+	}
+	if added = old == (note{}); added {
+		l.size.Add(1)
+	}
+	l.notes.writable().Store(fp, n)
+	return added
+}
+
 // sweep drops the notes that have expired, and reports whether any are left.
 func (l *ledger) sweep(now int64) bool {
-	for fp, n := range l.notes.each {
-		if n.expires > now {
-			continue
-		}
-		l.notes.Load().Compute(fp, func(n note, existed bool) (note, bool) {
-			if existed && n.expires <= now {
-				l.size.Add(-1)
+	for fp := range l.notes.each {
+		l.rewrite(fp, func(n note) note {
+			if n.expires <= now {
+				return note{}
 			}
-			return n, n.expires <= now
+			return n
 		})
 	}
 	size := l.size.Load()

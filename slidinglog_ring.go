@@ -21,6 +21,8 @@ const (
 	totalMask = 1<<totalBits - 1
 	maxStamp  = 1<<43 - 1 // 101 days; a period is at most 31
 
+	staleHint = 8 // entries behind the append point
+
 	microsecond = int64(time.Microsecond)
 )
 
@@ -76,6 +78,9 @@ func newRing(r *rule, grants []grant, now int64) *ring {
 	return next
 }
 
+// built returns when the ring was made. It is never judged at an earlier time.
+func (r *ring) built() int64 { return (r.base + r.rule.perMicros() + 1) * microsecond }
+
 // A view is a ring as it stood at one moment. It holds for as long as the
 // append point does; until that is checked, it may be nonsense but is in range.
 type view struct {
@@ -90,9 +95,13 @@ type view struct {
 func (r *ring) look() view {
 	hints := r.hints.Load()
 	v := view{ring: r, start: int(hints >> 32)}
-	for v.oldest = r.entries[v.start].Load(); stampOf(v.oldest) >= stampOf(v.newest); {
+	walked := 0
+	for v.oldest = r.entries[v.start].Load(); stampOf(v.oldest) >= stampOf(v.newest); walked++ {
 		v.start, v.newest = v.index(1), v.oldest
 		v.oldest = r.entries[v.start].Load()
+	}
+	if walked > staleHint { // a stalled caller wrote it late, and only a grant would mend it
+		r.hints.Store(uint64(v.index(len(r.entries)-1))<<32 | uint64(uint32(hints)))
 	}
 	if v.expired = int(uint32(hints)) - v.start; v.expired < 0 {
 		v.expired += len(r.entries)
@@ -244,16 +253,14 @@ func (v *view) step(now int64, q *request, a *answer) (spend int64) {
 // apply tries a request on the ring in place. It is blocked if it needs a copy.
 func (v *view) apply(now int64, q *request, a *answer) outcome {
 	v.expire(now)
-	if spend := v.step(now, q, a); spend <= 0 {
-		if !v.holds() {
-			return raced
-		}
-	} else if entry, ok := v.appendable(now, spend); !ok {
-		return blocked
-	} else if v.push(entry) {
+	spend := v.step(now, q, a)
+	switch entry, ok := v.appendable(now, spend); {
+	case spend > 0 && ok && v.push(entry):
 		a.ticket = ticket{rule: v.rule, base: v.base + stampOf(entry), due: now, cost: spend}
-	} else {
+	case !v.holds():
 		return raced
+	case spend > 0:
+		return blocked
 	}
 	a.Remaining, a.ResetAfter = v.rule.metered.count-v.used(), v.resetAfter(now)
 	return done
