@@ -9,12 +9,17 @@ import (
 // safe for concurrent use.
 type Bucket struct{ core }
 
-// onlyKey is the fingerprint under which a Bucket keeps its state.
-const onlyKey fingerprint = 1
+const (
+	// onlyKey is the fingerprint under which a Bucket keeps its state.
+	onlyKey fingerprint = 1
+	// bucketShape stands in a snapshot where a Limiter names the kind of its keys.
+	bucketShape = "-"
+)
 
 // NewBucket returns a bucket, or an error naming what it cannot honour.
 func NewBucket(limit Limit, opts ...Option) (*Bucket, error) {
 	b := new(Bucket)
+	b.scheme.shape = bucketShape
 	if err := b.init(limit, opts); err != nil {
 		return nil, err
 	}

@@ -60,7 +60,7 @@ func (c *core) init(limit Limit, opts []Option) error {
 	if s.countDecisions {
 		c.tally = new(tally)
 	}
-	c.bind(limit)
+	c.bind(limit.counting())
 
 	r := c.newRule(limit, Limit{})
 	f, d := r.frameAt(0), newDirectory(0)

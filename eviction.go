@@ -120,7 +120,7 @@ func (s *shard) freeze() {
 // are too many for one and their next bit divides them fairly.
 func (c *core) newSuccessors(s *shard, f *frame, keys [2]int, pins []pin) *successors {
 	middle := s.prefix | 1<<63>>s.depth
-	cut, _ := (&shard{pins: pins}).searchPins(middle)
+	cut, _ := searchPins(pins, middle)
 	low, high := keys[0]+cut, keys[1]+len(pins)-cut
 	if low+high <= splitKeys || s.depth == maxDepth || max(low, high) > 2*min(low, high) {
 		whole := c.newShard(s.prefix, s.depth, f, keys[0]+keys[1], pins)
@@ -144,17 +144,20 @@ func (c *core) newShard(prefix fingerprint, depth uint8, f *frame, keys int, pin
 }
 
 func (b *rebuild) keep(fp fingerprint, word uint64) {
-	s := b.old.successorOf(b.next, fp)
-	s.place(fp, word)
-	s.room--
+	b.old.successorOf(b.next, fp).place(fp, word)
 	b.kept++
 }
 
 // carryPins returns the pins of a frozen shard with a change applied, and the
 // word of a key that the change sets free, in the frame of its successor.
 func (c *core) carryPins(s *shard, f *frame, ch change) (pins []pin, freed uint64) {
-	pins = slices.Clone(s.pins)
-	at, found := s.searchPins(ch.key)
+	// Word by word, since other rebuilders may still be freezing them.
+	pins = make([]pin, len(s.pins))
+	for i := range pins {
+		pins[i].fp, pins[i].frame = s.pins[i].fp, s.pins[i].frame
+		pins[i].word.Init(stateIn(&s.pins[i].word))
+	}
+	at, found := searchPins(pins, ch.key)
 	if !found && ch.limit != (Limit{}) {
 		pins = slices.Insert(pins, at, pin{fp: ch.key, frame: s.frame})
 		pins[at].word.Init(s.stateOf(ch.key))
@@ -166,7 +169,7 @@ func (c *core) carryPins(s *shard, f *frame, ch change) (pins []pin, freed uint6
 			r = c.newRule(ch.limit, r.metered)
 		}
 		next := p.advance(r, f.built)
-		p.word.Init(p.carry(p.word.Settled()&^frozen, &next))
+		p.word.Init(p.carry(p.word.Settled(), &next))
 		p.frame = next
 	}
 	if found && ch.limit == (Limit{}) {
@@ -179,7 +182,7 @@ func (c *core) carryPins(s *shard, f *frame, ch change) (pins []pin, freed uint6
 // stateOf returns the word of an unpinned key in a frozen shard.
 func (s *shard) stateOf(fp fingerprint) uint64 {
 	if g, i, found := s.probe(fp); found && g.words[i].Load() != frozen {
-		return g.words[i].Load() &^ frozen
+		return stateIn(&g.words[i])
 	}
 	return s.inherited(fp)
 }
@@ -196,7 +199,7 @@ func (b *rebuild) carryOverflow(closed bool) {
 		case draining:
 			s.overflow = make([]atomics.Word, len(old.overflow))
 			for i := range s.overflow {
-				s.overflow[i].Init(old.carry(old.overflow[i].Load()&^frozen, &s.frame))
+				s.overflow[i].Init(old.carry(stateIn(&old.overflow[i]), &s.frame))
 			}
 		case closed:
 			s.overflow = make([]atomics.Word, max(minOverflow, maxOverflow>>s.depth))
@@ -213,7 +216,7 @@ func (s *shard) overflowDraining(now int64) bool {
 	}
 	idleBelow := s.idleBelow(now)
 	for i := range s.overflow {
-		if s.overflow[i].Load()&^frozen >= idleBelow {
+		if stateIn(&s.overflow[i]) >= idleBelow {
 			return true
 		}
 	}
@@ -239,7 +242,8 @@ func (c *core) publish(b *rebuild) bool {
 	if !b.old.next.CompareAndSwap(nil, b.next) {
 		return false
 	}
-	c.redirect(b.old, b.next)
+	c.redirect(b.next[0])
+	c.redirect(b.next[1])
 	c.keys.Add(int64(b.kept - b.held))
 	c.pins.Add(int64(b.pinned))
 	c.evictions.Add(uint64(b.evicted))

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"hash/maphash"
 	"math/rand/v2"
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/cespare/xxhash/v2"
@@ -21,8 +22,8 @@ func BytesKey(buf []byte) string { return unsafe.String(unsafe.SliceData(buf), l
 
 // A keyScheme is what a snapshot must know to give keys the same fingerprints again.
 type keyScheme struct {
-	seed  uint64
-	shape string
+	seed  atomic.Uint64 // Restore replaces it
+	shape string        // as keybytes names it, or bucketShape
 }
 
 // A hasher turns keys into fingerprints, under random seeds.
@@ -41,7 +42,8 @@ func (h *hasher[K]) init(c *core) error {
 	if err != nil && c.snapshots {
 		return fmt.Errorf("atomicbucket: WithSnapshots: %w", err)
 	}
-	c.scheme = keyScheme{rand.Uint64(), layout.Shape()}
+	c.scheme.seed.Store(rand.Uint64())
+	c.scheme.shape = layout.Shape()
 	*h = hasher[K]{maphash.MakeSeed(), c.snapshots || layout.HasAddress(), c.snapshots, layout, &c.scheme}
 	return nil
 }
@@ -56,7 +58,7 @@ func (h *hasher[K]) sum(key K) fingerprint {
 func (h *hasher[K]) stableSum(key *K) fingerprint {
 	var digest xxhash.Digest
 	var scratch [keybytes.MaxHead]byte
-	digest.ResetWithSeed(h.scheme.seed)
+	digest.ResetWithSeed(h.scheme.seed.Load())
 	for i := range h.layout.Len() {
 		head, tail := h.layout.Part(scratch[:0], key, i)
 		if len(head) > 0 {

@@ -178,6 +178,9 @@ func (f *frame) carry(word uint64, to *frame) uint64 {
 	if word == 0 || f.sameWords(to) {
 		return word
 	}
+	if to.rule.meter == nil {
+		return 0 // a key that had its own limit, in a limiter that has never counted
+	}
 	b := f.unpack(word, to.built)
 	if f.rule.metered != to.rule.metered {
 		b = f.rule.meter.convert(b, to.built-f.base, to.rule)

@@ -87,7 +87,7 @@ func (c *core) accept(limit Limit) error {
 	if !c.suits(limit) {
 		return fmt.Errorf("atomicbucket: cannot change a %v limiter to %q, which is a %v", c.algorithm, limit, limit.algorithm)
 	}
-	c.bind(limit)
+	c.bind(limit.counting())
 	return nil
 }
 
@@ -96,11 +96,11 @@ func (c *core) suits(limit Limit) bool {
 }
 
 // bind must come before any rule of the algorithm is published.
-func (c *core) bind(limit Limit) {
-	if c.algorithm != 0 || limit.isGate() {
+func (c *core) bind(algorithm Algorithm) {
+	if c.algorithm != 0 {
 		return
 	}
-	if c.algorithm = limit.algorithm; c.algorithm == AlgorithmSlidingLog {
+	if c.algorithm = algorithm; c.algorithm == AlgorithmSlidingLog {
 		c.logs.Store(newLogTable(c))
 	}
 }

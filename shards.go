@@ -15,6 +15,8 @@ import (
 // never changes: the key's state lives on in the shard's successor.
 const frozen = 1 << 63
 
+func stateIn(word *atomics.Word) uint64 { return word.Load() &^ frozen }
+
 // A fingerprint stands for a key, and is never 0. Its bits are used thus:
 //
 //	63..48  the directory, from the top
@@ -116,12 +118,11 @@ func (s *shard) probe(fp fingerprint) (g *group, i int, found bool) {
 }
 
 // place adds a key to a shard that is not yet published and has room for it.
-// It reports false if the key is there already.
-func (s *shard) place(fp fingerprint, word uint64) bool {
-	g, i, found := s.probe(fp)
+func (s *shard) place(fp fingerprint, word uint64) {
+	g, i, _ := s.probe(fp)
 	g.fingerprints[i].Init(fp)
 	g.words[i].Init(word)
-	return !found
+	s.room--
 }
 
 // written yields each key that has a state, and that state.
@@ -131,7 +132,7 @@ func (s *shard) written() iter.Seq2[fingerprint, uint64] {
 			g := &s.groups[index]
 			for i := range g.words {
 				// The word first: if it is written, its fingerprint has been.
-				if word := g.words[i].Load() &^ frozen; word != 0 && !yield(g.fingerprints[i].Load(), word) {
+				if word := stateIn(&g.words[i]); word != 0 && !yield(g.fingerprints[i].Load(), word) {
 					return
 				}
 			}
@@ -143,15 +144,15 @@ func (s *shard) pinOf(fp fingerprint) *pin {
 	if len(s.pins) == 0 {
 		return nil
 	}
-	if i, found := s.searchPins(fp); found {
+	if i, found := searchPins(s.pins, fp); found {
 		return &s.pins[i]
 	}
 	return nil
 }
 
 // searchPins reads only fingerprints, since the words beside them may be changing.
-func (s *shard) searchPins(fp fingerprint) (int, bool) {
-	return sort.Find(len(s.pins), func(i int) int { return cmp.Compare(fp, s.pins[i].fp) })
+func searchPins(pins []pin, fp fingerprint) (int, bool) {
+	return sort.Find(len(pins), func(i int) int { return cmp.Compare(fp, pins[i].fp) })
 }
 
 func (s *shard) frameOf(fp fingerprint) *frame {
@@ -170,7 +171,7 @@ func (s *shard) inherited(fp fingerprint) uint64 {
 	if s.overflow == nil {
 		return 0
 	}
-	return s.overflowOf(fp).Load() &^ frozen
+	return stateIn(s.overflowOf(fp))
 }
 
 func (s *shard) bytes() int64 {
@@ -185,73 +186,3 @@ func newGroups(n int) []group {
 	groups := slices.Grow([]group(nil), n)
 	return groups[:cap(groups)]
 }
-
-// A directory finds a fingerprint's shard by its top bits. It is only a cache:
-// an entry is some shard that held those fingerprints once, from which next
-// leads to the one that holds them now. So anyone may repair or replace it, and
-// losing a race to do so loses nothing.
-type directory struct {
-	shards []atomics.Pointer[shard]
-	depth  uint8
-}
-
-func newDirectory(depth uint8) *directory {
-	return &directory{make([]atomics.Pointer[shard], 1<<depth), depth}
-}
-
-func (d *directory) entry(fp fingerprint) *atomics.Pointer[shard] {
-	return &d.shards[fp>>1>>((63-d.depth)&63)]
-}
-
-// entriesOf returns the entries that a shard no deeper than d covers.
-func (d *directory) entriesOf(s *shard) []atomics.Pointer[shard] {
-	return d.shards[s.prefix>>(64-d.depth):][:1<<(d.depth-s.depth)]
-}
-
-// current returns the shard that holds fp now.
-func (c *core) current(fp fingerprint) *shard {
-	s := c.directory.Load().entry(fp).Load()
-	for next := s.next.Load(); next != nil; next = s.next.Load() {
-		old := s
-		s = s.successorOf(next, fp)
-		c.redirect(old, next)
-	}
-	return s
-}
-
-// redirect points the directory past a replaced shard, doubling it if need be.
-func (c *core) redirect(old *shard, next *successors) {
-	d := c.directory.Load()
-	if d.depth < next[0].depth {
-		wider := newDirectory(next[0].depth)
-		for i := range wider.shards {
-			wider.shards[i].Store(d.shards[i>>(wider.depth-d.depth)].Load())
-		}
-		if !c.directory.CompareAndSwap(d, wider) {
-			return
-		}
-		d = wider
-	}
-	for _, s := range next {
-		entries := d.entriesOf(s)
-		for i := range entries {
-			entries[i].CompareAndSwap(old, s)
-		}
-	}
-}
-
-// shards yields the shards in order of prefix. They split but never merge, so
-// together they cover every fingerprint once, even while they are being replaced.
-func (c *core) shards() iter.Seq[*shard] {
-	return func(yield func(*shard) bool) {
-		for prefix := fingerprint(0); ; {
-			s := c.current(prefix)
-			if prefix = s.end(); !yield(s) || prefix == 0 {
-				return
-			}
-		}
-	}
-}
-
-// end returns the prefix of the shard after s, or 0 if there is none.
-func (s *shard) end() fingerprint { return s.prefix + 1<<(64-s.depth) }

@@ -39,21 +39,46 @@ type logTable struct {
 // A logKey is a key's place in the table. Its ring is replaced by CAS, and only
 // once frozen. A nil ring means evicted, for good.
 type logKey struct {
-	ring atomics.Pointer[ring]
-	fp   fingerprint
+	ring   atomics.Pointer[ring]
+	fp     fingerprint
+	shared bool // it is an overflow ring, and always under the limiter's rule
 
 	// Guarded by the table's mutex.
 	next   *logKey
 	idleAt int64 // as last seen
 }
 
+// grants returns what the key has in its window. It leaves a quiet ring as it
+// is, and freezes one that changes while it is read.
+func (k *logKey) grants(now int64) []grant {
+	r := k.ring.Load()
+	if r == nil {
+		return nil
+	}
+	v := r.look()
+	v.expire(now)
+	if grants := v.grants(nil); v.holds() {
+		return grants
+	}
+	v = r.freeze()
+	v.expire(now)
+	return v.grants(nil)
+}
+
 func newLogTable(c *core) *logTable { return &logTable{core: c, byKey: newFingerprintMap[*logKey]()} }
 
 func (t *logTable) frameOf(fp fingerprint) *frame { return t.core.current(fp).frameOf(fp) }
 
+func (t *logTable) ruleOf(key *logKey) *rule {
+	if key.shared {
+		return t.core.rule.Load()
+	}
+	return t.frameOf(key.fp).rule
+}
+
 func (t *logTable) apply(fp fingerprint, q *request, a *answer) {
 	for {
-		if key, ok := t.byKey.Load(fp); ok && t.applyTo(key, fp, q, a) {
+		if key, ok := t.byKey.Load(fp); ok && t.applyTo(key, q, a) {
 			return
 		}
 		if t.frameOf(fp).rule.answerGate(q, a) || t.firstSight(fp, q, a) {
@@ -63,40 +88,35 @@ func (t *logTable) apply(fp fingerprint, q *request, a *answer) {
 }
 
 // applyTo carries out a request on a key's ring. It fails if the key is evicted.
-func (t *logTable) applyTo(key *logKey, fp fingerprint, q *request, a *answer) bool {
+func (t *logTable) applyTo(key *logKey, q *request, a *answer) bool {
 	for turn := 0; ; turn++ {
 		r := key.ring.Load()
 		if r == nil {
 			return false
 		}
 		// After the ring, so that the rule is never older than the ring's.
-		f := t.frameOf(fp)
-		if f.rule.answerGate(q, a) {
+		rule := t.ruleOf(key)
+		if rule.answerGate(q, a) {
 			return true
 		}
 		result := blocked
-		if v := r.look(); r.rule == f.rule && !v.isFrozen() && !q.verb.lowers() {
-			result = v.apply(max(t.core.clock.Now(), f.built), q, a)
+		if v := r.look(); r.rule == rule && !v.isFrozen() && !q.verb.lowers() {
+			result = v.apply(max(t.core.clock.Now(), r.built()), q, a)
 		}
-		if result == done || result == blocked && t.replace(key, r, f, q, a) {
+		if result == done || result == blocked && t.replace(key, r, rule, q, a) {
 			return true
 		}
 		backOff(turn)
 	}
 }
 
-// replace freezes a ring and publishes a copy under f, with the request applied.
-func (t *logTable) replace(key *logKey, r *ring, f *frame, q *request, a *answer) bool {
+// replace freezes a ring and publishes a copy under a rule, with the request applied.
+func (t *logTable) replace(key *logKey, r *ring, rule *rule, q *request, a *answer) bool {
 	v := r.freeze()
-	now := max(t.core.clock.Now(), f.built)
-	if r.rule == f.rule {
-		v.expire(now)
-	} else {
-		v.expire(f.since) // from then on, grants last as long as the new rule says
-	}
+	now := max(t.core.clock.Now(), r.built())
+	v.expire(now) // from here on, grants last as long as the new rule says
 	var few [8]grant
 	grants := v.grants(few[:0])
-	rule := f.rule
 	if rule.metered == (Limit{}) {
 		rule = r.rule // a gate set before the limiter had an algorithm
 	}
@@ -137,7 +157,7 @@ func (t *logTable) firstSight(fp fingerprint, q *request, a *answer) bool {
 		t.evict(evictionsPerKey, now-grace, false)
 	} else if t.evict(evictionsPerKey, now, false); c.keys.Load() >= c.maxKeys && f == &s.frame {
 		c.overflowed.Add(1)
-		return t.applyTo(t.overflowOf(fp, f, now), fp, q, a)
+		return t.applyTo(t.overflowOf(fp, f, now), q, a)
 	}
 
 	r := newRing(f.rule, t.inherited(fp, now), now)
@@ -181,7 +201,7 @@ func (t *logTable) addOverflow(fp fingerprint, r *ring) {
 	if t.overflow == nil {
 		t.overflow = make([]*logKey, maxOverflow)
 	}
-	key := &logKey{fp: fp}
+	key := &logKey{fp: fp, shared: true}
 	key.ring.Store(r)
 	t.overflow[overflowIndex(fp)] = key
 	t.bytes.Add(logKeyBytes + sizeOf(r.entries))
@@ -280,12 +300,12 @@ func (t *logTable) all() (keys, overflow []*logKey) {
 func (t *logTable) convertAll() {
 	keys, overflow := t.all()
 	for _, key := range keys {
-		t.bringUnder(key, t.frameOf(key.fp))
+		t.update(key)
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, key := range overflow {
-		t.bringUnder(key, &t.core.current(key.fp).frame)
+		t.update(key)
 	}
 	// A shorter period makes keys idle sooner than was last seen.
 	for _, key := range keys {
@@ -297,13 +317,15 @@ func (t *logTable) convert(fp fingerprint) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if key, ok := t.byKey.Load(fp); ok {
-		t.bringUnder(key, t.frameOf(fp))
+		t.update(key)
 	}
 }
 
-func (t *logTable) bringUnder(key *logKey, f *frame) {
-	for r := key.ring.Load(); r != nil && r.rule != f.rule; r = key.ring.Load() {
-		if t.replace(key, r, f, &request{verb: verbPeek}, new(answer)) {
+// update brings a ring under its key's rule, which must not be changing.
+func (t *logTable) update(key *logKey) {
+	rule := t.ruleOf(key)
+	for r := key.ring.Load(); r != nil && r.rule != rule; r = key.ring.Load() {
+		if t.replace(key, r, rule, &request{verb: verbPeek}, new(answer)) {
 			return
 		}
 	}

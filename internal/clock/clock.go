@@ -24,8 +24,10 @@ type Clock struct {
 // New returns a clock that starts at 0 and follows source, or the real
 // monotonic clock if source is nil.
 func New(source func() time.Time) *Clock {
-	c := &Clock{source: source}
-	c.epoch = c.Wall()
+	c := &Clock{source: source, epoch: time.Now()}
+	if source != nil {
+		c.epoch = source()
+	}
 	// Inside a synctest bubble time.Now has no monotonic part, and cycles
 	// say nothing about its time.
 	monotonic := c.epoch != c.epoch.Round(0)
@@ -37,12 +39,14 @@ func New(source func() time.Time) *Clock {
 // Epoch returns the wall time at which Now was 0.
 func (c *Clock) Epoch() time.Time { return c.epoch }
 
-// Wall returns the wall time, which unlike Now may step.
-func (c *Clock) Wall() time.Time {
+// Wall returns one moment both by the wall clock, which may step, and as Now gives it.
+func (c *Clock) Wall() (wall time.Time, now int64) {
 	if c.source != nil {
-		return c.source()
+		now = c.read()
+		return c.epoch.Add(time.Duration(now)), now
 	}
-	return time.Now()
+	wall = time.Now()
+	return wall, int64(wall.Sub(c.epoch))
 }
 
 // IsReal reports whether the clock is the system's, and so may be read from a timer.
