@@ -37,6 +37,17 @@ func (k Key) CheckPeek(now time.Time, n int64, got Decision) error {
 	return judge(got, k, k, func(k Key) time.Duration { return k.wait(n) }, Key.decision)
 }
 
+// FollowPeek is CheckPeek, and returns the key with any doubt about its state
+// narrowed by the answer, so that later answers are judged more strictly.
+func (k Key) FollowPeek(now time.Time, n int64, got Decision) (Key, error) {
+	k = k.At(now)
+	err := k.CheckPeek(now, n, got)
+	if b, ok := k.spent.(bucket); ok && k.limit.counts() {
+		k.spent = b.resetsAfter(got.ResetAfter)
+	}
+	return k, err
+}
+
 func (k Key) bounds() (lenient, strict Key) {
 	lenient, strict = k, k
 	if k.spent != nil {

@@ -78,9 +78,6 @@ func (l slidingLog) remove(n int64, match func(grant) bool) slidingLog {
 func (l slidingLog) refund(n int64) ledger { return l.remove(n, func(grant) bool { return true }) }
 
 func (l slidingLog) giveBack(r Reservation, n int64) ledger {
-	if r.limit != l.limit {
-		return l
-	}
 	return l.remove(n, func(g grant) bool { return g.at == r.made })
 }
 

@@ -7,7 +7,7 @@
 //
 // [Key.Take], [Key.Peek] and [Key.Reserve] give the exact answer. A limiter may
 // round: the buckets by under 1 ns early, the log by under 1 µs late.
-// [Key.FollowTake], [Key.CheckPeek] and [Key.FollowReserve] judge its answer
+// [Key.FollowTake], [Key.FollowPeek] and [Key.FollowReserve] judge its answer
 // within that allowance, and go on from what it decided.
 package model
 
@@ -32,7 +32,7 @@ const (
 // Never is the wait for a cost that can never be granted.
 const Never time.Duration = math.MaxInt64
 
-// maxDebt is the most refill that a key can be behind by.
+// maxDebt is the most refill that a key can owe beyond its burst.
 const maxDebt = 10 * 366 * 24 * time.Hour
 
 // A Limit is a valid limit. Burst is the burst, the capacity or the count.
@@ -110,6 +110,9 @@ type Key struct {
 	counting Limit  // the last limit that counts, under which spent ages
 	spent    ledger // nil until there has been such a limit
 	now      int64  // Unix nanoseconds
+
+	pausedUntil int64
+	era         int // counts resets and changes of limit, which end all reservations
 }
 
 // New returns a key that has spent nothing.
@@ -130,6 +133,7 @@ func (k Key) At(now time.Time) Key {
 // Equal reports whether two keys are in the same state at the same time.
 func (k Key) Equal(other Key) bool {
 	return k.limit == other.limit && k.counting == other.counting && k.now == other.now &&
+		k.pausedUntil == other.pausedUntil && k.era == other.era &&
 		(k.spent == nil || k.spent.equal(other.spent))
 }
 
@@ -158,12 +162,20 @@ func (k Key) Take(now time.Time, n int64) (Key, Decision) {
 // Charge counts n, budget or not.
 func (k Key) Charge(now time.Time, n int64) Key { return k.At(now).change(n, ledger.charge) }
 
-// Refund takes n off the newest use.
-func (k Key) Refund(now time.Time, n int64) Key { return k.At(now).change(n, ledger.refund) }
+// Refund takes n off the newest use, even behind a gate, but not during a pause.
+func (k Key) Refund(now time.Time, n int64) Key {
+	if k = k.At(now); n > 0 && k.spent != nil && !k.paused() {
+		k.spent = k.spent.refund(n)
+	}
+	return k
+}
+
+func (k Key) paused() bool { return k.pausedUntil > k.now }
 
 // Reset forgets what was spent.
 func (k Key) Reset(now time.Time) Key {
 	k = k.At(now)
+	k.pausedUntil, k.era = 0, k.era+1
 	if k.spent != nil {
 		k.spent = newLedger(k.counting, k.now)
 	}
@@ -172,26 +184,45 @@ func (k Key) Reset(now time.Time) Key {
 
 // Pause makes a bucket's next single token due no sooner than d from now.
 func (k Key) Pause(now time.Time, d time.Duration) Key {
-	return k.At(now).change(int64(d), func(l ledger, _ int64) ledger {
-		if b, ok := l.(bucket); ok {
-			return b.pause(d)
-		}
-		return l
-	})
+	if k = k.At(now); d <= 0 || !k.limit.isBucket() {
+		return k
+	}
+	k.pausedUntil = max(k.pausedUntil, k.now+int64(min(d, maxDebt)))
+	return k.holdBack(min(d, maxDebt))
+}
+
+func (k Key) holdBack(d time.Duration) Key {
+	if b, ok := k.spent.(bucket); ok && d > 0 && k.limit.counts() {
+		k.spent = b.pause(d)
+	}
+	return k
 }
 
 // SetLimit changes the limit to one of the same algorithm, Unlimited or a count of 0.
 func (k Key) SetLimit(now time.Time, limit Limit) Key {
-	k = k.At(now)
-	k.limit = limit
-	switch {
-	case !limit.counts() || limit == k.counting:
-	case k.spent == nil:
-		k.counting, k.spent = limit, newLedger(limit, k.now)
-	default:
-		k.counting, k.spent = limit, k.spent.under(limit)
+	if limit.counts() {
+		return k.SetLimitOver(now, limit, limit)
 	}
-	return k
+	return k.SetLimitOver(now, limit, k.counting)
+}
+
+// SetLimitOver is SetLimit for a key that joins others: behind a gate, what it
+// has spent ages under their last limit that counted, if they have had one.
+func (k Key) SetLimitOver(now time.Time, limit, counting Limit) Key {
+	if k = k.At(now); limit == k.limit && counting == k.counting {
+		return k
+	}
+	k.limit, k.era = limit, k.era+1
+	switch {
+	case counting == k.counting:
+	case !counting.counts():
+		k.counting, k.spent = Limit{}, nil
+	case k.spent == nil:
+		k.counting, k.spent = counting, newLedger(counting, k.now)
+	default:
+		k.counting, k.spent = counting, k.spent.under(counting)
+	}
+	return k.holdBack(time.Duration(k.pausedUntil - k.now))
 }
 
 // change applies f, unless the cost or the limit makes it count for nothing.

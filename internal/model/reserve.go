@@ -13,12 +13,13 @@ type Reservation struct {
 	Delay time.Duration
 
 	cost  int64
-	made  int64  // Unix nanoseconds
-	limit Limit  // the limit that granted it
+	made  int64 // Unix nanoseconds
+	era   int
 	after ledger // the key just after the grant; nil if nothing was counted
 }
 
-// Reserve books n if it can go within maxWait, which only the buckets heed.
+// Reserve books n if it can go within maxWait, which only the buckets heed. A
+// refusal's RetryAfter is the time until n would go at once.
 func (k Key) Reserve(now time.Time, n int64, maxWait time.Duration) (Key, Reservation) {
 	k = k.At(now)
 	wait := k.waitToBook(n, maxWait)
@@ -51,7 +52,8 @@ func (k Key) FollowReserve(now time.Time, n int64, maxWait time.Duration, got De
 // Cancel returns what is left of r.
 func (k Key) Cancel(now time.Time, r Reservation) Key { return k.Settle(now, r, 0) }
 
-// Settle corrects the cost of r to actual.
+// Settle corrects the cost of r to actual. After a change of limit it returns
+// nothing, which is the least that a limiter may.
 func (k Key) Settle(now time.Time, r Reservation, actual int64) Key {
 	k = k.At(now)
 	switch actual = max(actual, 0); {
@@ -59,14 +61,14 @@ func (k Key) Settle(now time.Time, r Reservation, actual int64) Key {
 		return k
 	case actual >= r.cost:
 		return k.Charge(now, actual-r.cost)
-	case r.after == nil:
+	case r.after == nil || r.era != k.era || k.paused():
 		return k
 	}
 	return k.change(r.cost-actual, func(l ledger, n int64) ledger { return l.giveBack(r, n) })
 }
 
 func (k Key) book(n int64, granted bool) (Key, Reservation) {
-	r := Reservation{Delay: Never, cost: n, made: k.now, limit: k.limit}
+	r := Reservation{Delay: Never, cost: n, made: k.now, era: k.era}
 	if granted {
 		r.Delay = k.wait(n)
 		k = k.change(n, ledger.spend)
@@ -85,23 +87,25 @@ func (k Key) patience(maxWait time.Duration) time.Duration {
 	return max(maxWait, 0)
 }
 
-// waitToBook is the shortest time after which Reserve(n, maxWait) would succeed.
+// waitToBook is 0 if n can be booked now, and else the time until it would go at once.
 func (k Key) waitToBook(n int64, maxWait time.Duration) time.Duration {
 	wait := k.wait(n)
-	if wait == 0 || wait == Never {
+	if wait == 0 || wait == Never || wait > k.patience(maxWait) {
 		return wait
 	}
-	wait = max(wait-k.patience(maxWait), 0)
-	if b, ok := k.spent.(bucket); ok {
-		wait = max(wait, b.waitForRoom(n))
+	if b := k.spent.(bucket); !b.belowCeilingWith(n) || k.limit.Algorithm == LeakyBucket && k.queueRoom() < n {
+		return wait
 	}
-	return wait
+	return 0
 }
+
+// queueRoom is the cost that a leaky bucket can still queue. A pause takes no room.
+func (k Key) queueRoom() int64 { return k.spent.at(max(k.now, k.pausedUntil)).(bucket).unspent() }
 
 func (k Key) bookingDecision(wait time.Duration) Decision {
 	d := k.decision(wait)
 	if k.limit.Algorithm == LeakyBucket && k.limit.counts() {
-		d.Remaining = k.spent.(bucket).unspent()
+		d.Remaining = k.queueRoom()
 	}
 	return d
 }

@@ -40,7 +40,7 @@ func (w fixedWindow) resetAfter() time.Duration  { return w.timeToFallTo(0) }
 func (w fixedWindow) spend(n int64) ledger       { return w.charge(n) }
 
 func (w fixedWindow) charge(n int64) ledger {
-	most := int64(maxDebt/w.limit.Per) * w.limit.Count
+	most := (int64(maxDebt/w.limit.Per) + 1) * w.limit.Count
 	w.used = min(w.used+min(n, most), most)
 	return w
 }
@@ -51,7 +51,7 @@ func (w fixedWindow) refund(n int64) ledger {
 }
 
 func (w fixedWindow) giveBack(r Reservation, n int64) ledger {
-	if r.limit != w.limit || w.limit.window(r.made) != w.limit.window(w.now) {
+	if w.limit.window(r.made) != w.limit.window(w.now) || w.used > w.limit.Count {
 		return w
 	}
 	return w.refund(n)
@@ -59,7 +59,7 @@ func (w fixedWindow) giveBack(r Reservation, n int64) ledger {
 
 func (w fixedWindow) under(limit Limit) ledger {
 	debt := max(w.used-w.limit.Count, 0)
-	return fixedWindow{limit: limit, now: w.now}.charge(min(w.used, limit.Count+debt))
+	return fixedWindow{limit: limit, now: w.now}.charge(min(w.used-debt, limit.Count) + debt)
 }
 
 func (w fixedWindow) bounds() (lenient, strict ledger) { return w, w }
@@ -120,20 +120,14 @@ func (c slidingCounter) refund(n int64) ledger {
 }
 
 func (c slidingCounter) giveBack(r Reservation, n int64) ledger {
-	if r.limit != c.limit {
-		return c
-	}
-	switch c.limit.window(c.now) - c.limit.window(r.made) {
-	case 0:
+	if c.limit.window(r.made) == c.limit.window(c.now) {
 		c.current = max(c.current-n, 0)
-	case 1:
-		c.previous = max(c.previous-n, 0)
 	}
 	return c
 }
 
 func (c slidingCounter) under(limit Limit) ledger {
-	if limit.Per != c.limit.Per || max(c.previous, c.current) > limit.Count {
+	if limit.Per != c.limit.Per || max(c.previous, ceil(c.used())) > limit.Count {
 		c.previous, c.current = 0, min(limit.Count, ceil(c.used()))
 	}
 	c.limit = limit

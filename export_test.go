@@ -1,0 +1,35 @@
+package atomicbucket
+
+// CrowdingKeys returns n keys whose fingerprints fall in one shard and in its
+// last home group, so that probes are long and wrap around. They do so in any
+// limiter that is given this one's hash.
+func (l *Limiter[K]) CrowdingKeys(n int, candidate func(i int) K) []K {
+	const shardBits, groups = 4, 512
+	sample := &shard{groups: make([]group, groups)}
+	keys := make([]K, 0, n)
+	for i := 0; len(keys) < n; i++ {
+		key := candidate(i)
+		if fp := l.hasher.sum(key); fp>>(64-shardBits) == 0 && sample.home(fp) == groups-1 {
+			keys = append(keys, key)
+		}
+	}
+	return keys
+}
+
+// HashLike gives an unused limiter the hash of another.
+func (l *Limiter[K]) HashLike(other *Limiter[K]) { l.hasher = other.hasher }
+
+// ShareAHome reports whether searches for two keys begin at the same group.
+func (l *Limiter[K]) ShareAHome(a, b K) bool {
+	fa, fb := l.hasher.sum(a), l.hasher.sum(b)
+	s := l.current(fa)
+	return s == l.current(fb) && s.home(fa) == s.home(fb)
+}
+
+// Lines returns the number of keys for which anything is kept on behalf of waiters.
+func (c *core) Lines() (n int) {
+	for range c.lines.byKey.each {
+		n++
+	}
+	return max(n, int(c.lines.count.Load()))
+}
