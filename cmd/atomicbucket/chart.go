@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"image/color"
+	"slices"
 	"time"
 
 	"gonum.org/v1/plot"
@@ -12,6 +13,8 @@ import (
 	"gonum.org/v1/plot/vg"
 	"gonum.org/v1/plot/vg/draw"
 	"gonum.org/v1/plot/vg/vgsvg"
+
+	"github.com/atomicbucket/atomicbucket"
 
 	"github.com/atomicbucket/atomicbucket/cmd/atomicbucket/internal/replay"
 )
@@ -30,6 +33,8 @@ var (
 const (
 	margin     vg.Length = 14
 	lineHeight vg.Length = 20
+	// widestFallback leaves room for a viewer that has only DejaVu Sans.
+	widestFallback = 1.15
 )
 
 // A chart is a grid of timelines. Those in a column share their scales.
@@ -43,8 +48,11 @@ type chart struct {
 
 type panel struct {
 	title    string
+	limit    atomicbucket.Limit // zero if only the offered traffic is shown
 	timeline *replay.Timeline
 }
+
+func (p panel) queues() bool { return p.limit.Algorithm() == atomicbucket.AlgorithmLeakyBucket }
 
 func offeredIn(b replay.Bin) int64 { return b.Offered }
 func grantedIn(b replay.Bin) int64 { return b.Granted }
@@ -53,7 +61,7 @@ func (c chart) svg() ([]byte, error) {
 	grid := draw.Tiles{
 		Rows: len(c.rows), Cols: len(c.rows[0]),
 		PadTop: margin + 2*lineHeight, PadBottom: margin, PadLeft: margin, PadRight: margin,
-		PadX: margin, PadY: margin / 2,
+		PadX: margin, PadY: margin,
 	}
 	if len(c.columns) > 0 {
 		grid.PadTop += 2 * lineHeight
@@ -92,7 +100,7 @@ func (c chart) drawHeading(canvas draw.Canvas) {
 	style := textStyle(10)
 	write := func(label string) {
 		canvas.FillText(style, pen, label)
-		pen.X += style.Width(label) + margin
+		pen.X += style.Width(label)*widestFallback + margin
 	}
 	key := func(c color.Color, label string) {
 		fill(canvas, c, vg.Rectangle{Min: pen.Add(vg.Point{Y: -11}), Max: pen.Add(vg.Point{X: 9, Y: -2})})
@@ -101,7 +109,12 @@ func (c chart) drawHeading(canvas draw.Canvas) {
 	}
 	write("Requests in each " + span(c.rows[0][0].timeline.Width) + ":")
 	key(offeredColor, "offered")
-	key(grantedColor, "granted (by a leaky bucket: when it leaves the queue)")
+	switch panels := slices.Concat(c.rows...); {
+	case slices.ContainsFunc(panels, panel.queues):
+		key(grantedColor, "granted (by a leaky bucket: when it leaves the queue)")
+	case panels[0].limit != atomicbucket.Limit{}:
+		key(grantedColor, "granted")
+	}
 }
 
 func (c chart) tallest(column int) (count int64) {

@@ -119,13 +119,13 @@ func strip(t *replay.Timeline, count func(replay.Bin) int64) string {
 }
 
 func (r compareReport) chart() chart {
-	c := chart{title: compareTitle, panelWidth: 230, panelHeight: 112, timeTicks: secondTicks{}}
+	c := chart{title: compareTitle, panelWidth: 244, panelHeight: 118, timeTicks: secondTicks{}}
 	c.rows = make([][]panel, len(compareLimits))
 	for _, s := range r.Scenarios {
 		c.columns = append(c.columns, s.Name+"\n"+s.Traffic)
 		for i, l := range s.Limits {
 			title := fmt.Sprintf("%v: %d of %d, at most %d in 1 s", l.Limit.Algorithm(), l.Granted, s.Requests, l.MostInPeriod)
-			c.rows[i] = append(c.rows[i], panel{title, l.timeline})
+			c.rows[i] = append(c.rows[i], panel{title, l.Limit, l.timeline})
 		}
 	}
 	return c

@@ -55,6 +55,9 @@ func (l *logs) open(names []string, stdin io.Reader) error {
 			continue
 		}
 		file, err := os.Open(name)
+		if err != nil && (name == "burst" || name == "capacity") {
+			return usageError{fmt.Errorf("%q was taken for a file: quote the whole limit, as in --limit '100/min burst 20'", name)}
+		}
 		if err != nil {
 			return err
 		}

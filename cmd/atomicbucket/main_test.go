@@ -100,8 +100,9 @@ func TestReplayChart(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "chart.svg")
 	succeed(t, smallLog, "replay", "--svg", path)
 	assert.Contains(t, chartText(t, path), "All requests")
+	assert.NotContains(t, chartText(t, path), "granted")
 	succeed(t, smallLog, "replay", "--svg", path, "-l", "sliding-log 2/min")
-	assert.Subset(t, chartText(t, path), []string{"sliding-log 2/min: refused 3 (50.0%)", "12:01:00"})
+	assert.Subset(t, chartText(t, path), []string{"sliding-log 2/min: refused 3 (50.0%)", "12:01:00", "granted"})
 }
 
 func TestTextFromTheLogStaysText(t *testing.T) {
@@ -124,7 +125,8 @@ func TestErrorsAndExitStatus(t *testing.T) {
 	}{
 		{nil, exitUsage, "replay"},
 		{[]string{"replay", "--nope"}, exitUsage, "--nope"},
-		{[]string{"replay", "-l", "lots"}, exitUsage, "lots"},
+		{[]string{"replay", "-l", "lots"}, exitUsage, `atomicbucket: --limit: limit "lots"`},
+		{[]string{"replay", "-l", "5/s", "burst", "9", log}, exitUsage, "quote the whole limit"},
 		{[]string{"replay", "--top=-1"}, exitUsage, "--top"},
 		{[]string{"replay", "--reorder=-1s"}, exitUsage, "--reorder"},
 		{[]string{"replay", "--ipv6-prefix=129"}, exitUsage, "--ipv6-prefix"},

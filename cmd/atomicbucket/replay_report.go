@@ -150,11 +150,11 @@ func (r *replayReport) writeSurvey(w io.Writer) {
 func (r *replayReport) chart() chart {
 	c := chart{title: r.heading(), panelWidth: 720, panelHeight: 170, timeTicks: clockTicks{}}
 	if r.offered != nil {
-		c.rows = [][]panel{{{"All requests", r.offered}}}
+		c.rows = [][]panel{{{title: "All requests", timeline: r.offered}}}
 	}
 	for _, l := range r.Limits {
 		title := fmt.Sprintf("%v: refused %s", l.Limit, share(l.Refused, r.Requests))
-		c.rows = append(c.rows, []panel{{title, l.timeline}})
+		c.rows = append(c.rows, []panel{{title, l.Limit, l.timeline}})
 	}
 	return c
 }

@@ -4,6 +4,7 @@ package accesslog
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -75,7 +76,7 @@ func Read(inputs []Input, opts Options, visit func(timequeue.Request)) (Summary,
 
 		request, err := s.next(known, &summary.Unreadable)
 		switch {
-		case err == io.EOF:
+		case errors.Is(err, io.EOF):
 			if s.readable == 0 && s.unreadable > 0 {
 				return Summary{}, noReadableLine(s.name, opts)
 			}

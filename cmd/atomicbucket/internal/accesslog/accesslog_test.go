@@ -271,7 +271,7 @@ func TestFailures(t *testing.T) {
 		"log0 (empty): no readable line":        inputs(""),
 		"log1: no readable line. These formats": inputs(common("a", 0), "hello\n"),
 		"not an array":                          inputs(`[{"ts":1741521600,"remote_ip":"192.0.2.1"}]`),
-		"unexpected EOF":                        inputs(packed[:len(packed)-10]),
+		"log0: the gzip data is cut short":      inputs(packed[:len(packed)-10]),
 	} {
 		_, err := Read(in, defaults, func(timequeue.Request) {})
 		assert.ErrorContains(t, err, want)

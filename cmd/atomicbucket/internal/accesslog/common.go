@@ -17,11 +17,9 @@ func commonFields(line []byte) (client, stamp []byte) {
 	// escape quotes in it, so only the real time is followed by one.
 	head, _, found := bytes.Cut(line, []byte(`] "`))
 	if !found {
-		end := bytes.IndexByte(line, ']')
-		if end < 0 {
+		if head, _, found = bytes.Cut(line, []byte{']'}); !found {
 			return nil, nil
 		}
-		head = line[:end]
 	}
 	open := bytes.LastIndexByte(head, '[')
 	if open < 0 {

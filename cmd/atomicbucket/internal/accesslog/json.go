@@ -46,15 +46,17 @@ func (f *jsonField) find(line []byte) []byte {
 		if value := jsonValue(line, f.chosen); len(value) > 0 {
 			return value
 		}
-		if !json.Valid(line) {
-			return nil // the right field was cut off, and another would be wrong
-		}
 	}
 	for _, path := range f.paths {
-		if value := jsonValue(line, path); len(value) > 0 {
-			f.chosen = path
-			return value
+		value := jsonValue(line, path)
+		if len(value) == 0 {
+			continue
 		}
+		if f.chosen != nil && !json.Valid(line) {
+			return nil // the right field was cut off, and this one would be wrong
+		}
+		f.chosen = path
+		return value
 	}
 	return nil
 }

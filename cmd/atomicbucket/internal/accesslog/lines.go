@@ -3,6 +3,7 @@ package accesslog
 import (
 	"bufio"
 	"bytes"
+	"errors"
 	"io"
 
 	"github.com/klauspost/compress/gzip"
@@ -36,7 +37,7 @@ func newLineReader(r io.Reader) (*lineReader, error) {
 	magic, err := raw.Peek(2)
 	r = raw
 	switch {
-	case err == io.EOF:
+	case errors.Is(err, io.EOF):
 		r = bytes.NewReader(magic)
 	case err != nil:
 		return nil, err
@@ -76,7 +77,7 @@ func (r *lineReader) next() ([]byte, error) {
 			return r.pieces, nil
 		}
 	}
-	if r.err == io.EOF && len(r.pieces) > 0 {
+	if errors.Is(r.err, io.EOF) && len(r.pieces) > 0 {
 		return r.pieces, nil
 	}
 	return nil, r.err

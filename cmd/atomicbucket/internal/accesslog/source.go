@@ -1,6 +1,7 @@
 package accesslog
 
 import (
+	"errors"
 	"fmt"
 	"io"
 
@@ -72,12 +73,13 @@ func (s *source) next(known *Clients, unreadable *Skipped) (timequeue.Request, e
 // refill waits until there is a record to take.
 func (s *source) refill(known *Clients) error {
 	for len(s.current.records) == 0 {
-		if err := s.current.err; err == io.EOF {
+		switch err := s.current.err; {
+		case errors.Is(err, io.EOF):
 			return err
-		} else if err != nil && s.line == 0 {
+		case errors.Is(err, io.ErrUnexpectedEOF):
+			return fmt.Errorf("%s: the gzip data is cut short after line %d; to replay that much, pipe it through zcat", s.name, s.line)
+		case err != nil:
 			return fmt.Errorf("%s: %w", s.name, err)
-		} else if err != nil {
-			return fmt.Errorf("%s: after line %d: %w", s.name, s.line, err)
 		}
 		s.current = <-s.batches
 		// In a loop of their own, the look-ups overlap their cache misses.

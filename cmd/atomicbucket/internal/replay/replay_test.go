@@ -112,6 +112,17 @@ func TestWindowAgreesWithCountingAfresh(t *testing.T) {
 	}
 }
 
+func TestWindowKeepsOnlyItsPeriod(t *testing.T) {
+	const held = 20_000 // at 4 bytes each
+	w := newWindow(held * time.Millisecond)
+	for i := range 10 * held {
+		w.add(timequeue.Request{Time: noon + int64(i)*int64(time.Millisecond), Client: uint32(i % 2)})
+	}
+	assert.EqualValues(t, held/2, w.peak(0))
+	assert.InDelta(t, 4*held/chunkSize+1, len(w.chunks), 1)
+	assert.Zero(t, w.count(timequeue.Request{Time: noon + int64(time.Hour)}))
+}
+
 func TestSuggestionHasTheLeastBurstThatSpares99Percent(t *testing.T) {
 	for seed := range uint64(10) {
 		traffic := randomTraffic(seed)

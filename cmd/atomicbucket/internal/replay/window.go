@@ -1,6 +1,7 @@
 package replay
 
 import (
+	"encoding/binary"
 	"time"
 
 	"github.com/atomicbucket/atomicbucket/cmd/atomicbucket/internal/timequeue"
@@ -10,28 +11,39 @@ import (
 // sliding log, a request leaves once it is a whole period old.
 type window struct {
 	period int64
-	// Requests of one instant share a run, so each costs 4 bytes in a busy log.
-	runs    []run
-	clients []uint32 // of the requests in the period, oldest first
-	counts  []struct{ now, peak uint32 }
+	counts []struct{ now, peak uint32 }
+	// chunks hold the requests in the period, oldest first, as two varints each:
+	// the time since the request before, and the client. That is about 5 bytes,
+	// which matters when the period is a day.
+	chunks          [][]byte
+	newest, expired int64 // the times of the last request added and the last to leave
 }
 
-type run struct {
-	time     int64
-	requests int
-}
+const (
+	chunkSize = 16 << 10
+	maxEntry  = binary.MaxVarintLen64 + binary.MaxVarintLen32
+)
 
-func newWindow(period time.Duration) *window { return &window{period: int64(period)} }
+func newWindow(period time.Duration) *window {
+	return &window{period: int64(period), chunks: [][]byte{nil}}
+}
 
 // count returns how many requests r's client has in the period that ends at r.
 // Times must not decrease from call to call.
 func (w *window) count(r timequeue.Request) int64 {
-	for len(w.runs) > 0 && r.Time-w.runs[0].time >= w.period {
-		n := w.runs[0].requests
-		for _, client := range w.clients[:n] {
-			w.counts[client].now--
+	for len(w.chunks[0]) > 0 || len(w.chunks) > 1 {
+		oldest := w.chunks[0]
+		if len(oldest) == 0 {
+			w.chunks[0], w.chunks = nil, w.chunks[1:]
+			continue
 		}
-		w.runs, w.clients = w.runs[1:], w.clients[n:]
+		gap, n := binary.Uvarint(oldest)
+		if r.Time-w.expired-int64(gap) < w.period {
+			break
+		}
+		client, m := binary.Uvarint(oldest[n:])
+		w.counts[client].now--
+		w.chunks[0], w.expired = oldest[n+m:], w.expired+int64(gap)
 	}
 	return int64(at(&w.counts, r.Client).now)
 }
@@ -40,11 +52,12 @@ func (w *window) add(r timequeue.Request) {
 	now := uint32(w.count(r)) + 1
 	c := &w.counts[r.Client]
 	c.now, c.peak = now, max(c.peak, now)
-	if len(w.runs) == 0 || w.runs[len(w.runs)-1].time != r.Time {
-		w.runs = append(w.runs, run{time: r.Time})
+	if last := w.chunks[len(w.chunks)-1]; cap(last)-len(last) < maxEntry {
+		w.chunks = append(w.chunks, make([]byte, 0, chunkSize))
 	}
-	w.runs[len(w.runs)-1].requests++
-	w.clients = append(w.clients, r.Client)
+	last := &w.chunks[len(w.chunks)-1]
+	*last = binary.AppendUvarint(binary.AppendUvarint(*last, uint64(r.Time-w.newest)), uint64(r.Client))
+	w.newest = r.Time
 }
 
 // peak returns the most requests that client had in any one period.
