@@ -1,0 +1,179 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"time"
+	"unsafe"
+
+	"github.com/atomicbucket/atomicbucket"
+)
+
+// An algorithm turns a policy into one of our limits.
+type algorithm struct {
+	name  string
+	limit func(policy) atomicbucket.Limit
+}
+
+var (
+	tokenBucket = algorithm{"token bucket", func(p policy) atomicbucket.Limit {
+		return atomicbucket.TokenBucket(int64(p.count), p.per, int64(p.burst))
+	}}
+	leakyBucket = algorithm{"leaky bucket", func(p policy) atomicbucket.Limit {
+		return atomicbucket.LeakyBucket(int64(p.count), p.per, int64(p.burst))
+	}}
+	fixedWindow = algorithm{"fixed window", func(p policy) atomicbucket.Limit {
+		return atomicbucket.FixedWindow(int64(p.burst), p.window())
+	}}
+	slidingCounter = algorithm{"sliding counter", func(p policy) atomicbucket.Limit {
+		return atomicbucket.SlidingCounter(int64(p.burst), p.window())
+	}}
+	slidingLog = algorithm{"sliding log", func(p policy) atomicbucket.Limit {
+		return atomicbucket.SlidingLog(int64(min(p.burst, 1_000_000)), p.window())
+	}}
+
+	algorithms = []algorithm{tokenBucket, leakyBucket, fixedWindow, slidingCounter, slidingLog}
+)
+
+// alternate returns, call by call, two limits that differ a little.
+func (a algorithm) alternate(p policy) func() atomicbucket.Limit {
+	other := p
+	other.burst = p.burst/2 + 1
+	other.per += p.per / 2
+	limits, turn := [2]atomicbucket.Limit{a.limit(p), a.limit(other)}, 0
+	return func() atomicbucket.Limit {
+		turn ^= 1
+		return limits[turn]
+	}
+}
+
+// An ownLimiter is the part of a Limiter that does not depend on its key type.
+type ownLimiter interface {
+	Len() int
+	Save(io.Writer) error
+	Restore(io.Reader) error
+	SaveFile(path string) error
+	RestoreFile(path string) error
+}
+
+// ours is a Limiter. The variant, which may be empty, names the options.
+func ours[K comparable](keys keyType[K], a algorithm, variant string, opts ...atomicbucket.Option) contender {
+	return newContender("ours: "+a.name+variant, keys, func(s setup) (adapter[K], error) {
+		all := opts
+		if s.keys > 4_000_000 {
+			all = append([]atomicbucket.Option{atomicbucket.WithMaxKeys(2 * s.keys)}, opts...)
+		}
+		l, err := atomicbucket.New[K](a.limit(s.policy), all...)
+		if err != nil {
+			return adapter[K]{}, err
+		}
+		return adaptLimiter(l, a.alternate(s.policy)), nil
+	})
+}
+
+// oursAtCap has room for a quarter of the scene's keys.
+var oursAtCap = newContender("ours: at the cap", stringKeys, func(s setup) (adapter[string], error) {
+	room := s.keys / 4
+	l, err := atomicbucket.New[string](tokenBucket.limit(s.policy), atomicbucket.WithMaxKeys(room))
+	if err != nil {
+		return adapter[string]{}, err
+	}
+	a := adaptLimiter(l, nil)
+	a.held = nil
+	a.verify = func() error {
+		if stats := l.Stats(); stats.Overflowed == 0 || stats.Keys < room*7/8 || stats.Keys > 2*room {
+			return fmt.Errorf("not at a cap of %d: %+v", room, stats)
+		}
+		return nil
+	}
+	return a, nil
+})
+
+func adaptLimiter[K comparable](l *atomicbucket.Limiter[K], nextLimit func() atomicbucket.Limit) adapter[K] {
+	a := adapter[K]{allowEach: l.AllowEach}
+	a.own, a.held = l, l.Len
+	a.verify = func() error {
+		if stats := l.Stats(); stats.Evictions > 0 || stats.Overflowed > 0 {
+			return fmt.Errorf("not every key was live and tracked: %+v", stats)
+		}
+		return nil
+	}
+	a.calls = map[string]func(K) bool{
+		"Allow":   func(key K) bool { return l.Allow(key) },
+		"AllowN":  func(key K) bool { return l.AllowN(key, 2) },
+		"Take":    func(key K) bool { d := l.Take(key, 1); return d.Allowed && d.Remaining >= 0 },
+		"Peek":    func(key K) bool { return l.Peek(key, 1).Allowed },
+		"Wait":    func(key K) bool { return l.Wait(background, key) == nil },
+		"WaitN":   func(key K) bool { return l.WaitN(background, key, 2) == nil },
+		"Reserve": func(key K) bool { return l.Reserve(key, 1, time.Second).Allowed },
+		"Charge":  func(key K) bool { l.Charge(key, 1); return true },
+		"Pause":   func(key K) bool { return l.Pause(key, time.Minute) == nil },
+
+		"TakeContext": func(key K) bool { d, _ := l.TakeContext(background, key, 1); return d.Allowed },
+		"PeekContext": func(key K) bool { d, _ := l.PeekContext(background, key, 1); return d.Allowed },
+		"HoldContext": func(key K) bool { d, _, _ := l.HoldContext(background, key, 1); return d.Allowed },
+
+		"Reserve, Wait":   func(key K) bool { return l.Reserve(key, 1, time.Second).Wait(background) == nil },
+		"Reserve, Cancel": func(key K) bool { r := l.Reserve(key, 1, time.Second); r.Cancel(); return r.Allowed },
+		"Reserve, Settle": func(key K) bool { r := l.Reserve(key, 1, time.Second); r.Settle(2); return r.Allowed },
+		"Allow, Refund":   func(key K) bool { ok := l.Allow(key); l.Refund(key, 1); return ok },
+		"Allow, Reset":    func(key K) bool { ok := l.Allow(key); l.Reset(key); return ok },
+		"Claim, TakeAll":  func(key K) bool { d, _ := atomicbucket.TakeAll(l.Claim(key, 1)); return d.Allowed },
+
+		"SetKeyLimit, ClearKeyLimit": func(key K) bool {
+			err := l.SetKeyLimit(key, nextLimit())
+			l.ClearKeyLimit(key)
+			return err == nil
+		},
+		"SetLimit": func(K) bool { return l.SetLimit(nextLimit()) == nil },
+		"Limit":    func(K) bool { return l.Limit() != atomicbucket.Limit{} },
+		"Len":      func(K) bool { return l.Len() >= 0 },
+		"Stats":    func(K) bool { return l.Stats().Keys >= 0 },
+		"Sweep":    func(K) bool { l.Sweep(); return true },
+	}
+	return a
+}
+
+// oursWithBytes checks keys that are held as bytes.
+var oursWithBytes = newContender("ours: BytesKey", stringKeys, func(s setup) (adapter[string], error) {
+	l, err := atomicbucket.New[string](tokenBucket.limit(s.policy))
+	if err != nil {
+		return adapter[string]{}, err
+	}
+	a := adaptLimiter(l, nil)
+	a.calls["Allow"] = func(key string) bool {
+		return l.Allow(atomicbucket.BytesKey(unsafe.Slice(unsafe.StringData(key), len(key))))
+	}
+	return a, nil
+})
+
+func ourBucket(a algorithm) contender {
+	type none = struct{}
+	return newContender("ours: Bucket, "+a.name, noKeys, func(s setup) (adapter[none], error) {
+		b, err := atomicbucket.NewBucket(a.limit(s.policy))
+		nextLimit := a.alternate(s.policy)
+		return adapter[none]{calls: map[string]func(none) bool{
+			"Allow":   func(none) bool { return b.Allow() },
+			"AllowN":  func(none) bool { return b.AllowN(2) },
+			"Take":    func(none) bool { d := b.Take(1); return d.Allowed && d.Remaining >= 0 },
+			"Peek":    func(none) bool { return b.Peek(1).Allowed },
+			"Wait":    func(none) bool { return b.Wait(background) == nil },
+			"WaitN":   func(none) bool { return b.WaitN(background, 2) == nil },
+			"Reserve": func(none) bool { return b.Reserve(1, time.Second).Allowed },
+			"Charge":  func(none) bool { b.Charge(1); return true },
+			"Pause":   func(none) bool { return b.Pause(time.Minute) == nil },
+
+			"TakeContext": func(none) bool { d, _ := b.TakeContext(background, 1); return d.Allowed },
+
+			"Reserve, Wait":   func(none) bool { return b.Reserve(1, time.Second).Wait(background) == nil },
+			"Reserve, Cancel": func(none) bool { r := b.Reserve(1, time.Second); r.Cancel(); return r.Allowed },
+			"Reserve, Settle": func(none) bool { r := b.Reserve(1, time.Second); r.Settle(2); return r.Allowed },
+			"Allow, Refund":   func(none) bool { ok := b.Allow(); b.Refund(1); return ok },
+			"Allow, Reset":    func(none) bool { ok := b.Allow(); b.Reset(); return ok },
+			"Claim, TakeAll":  func(none) bool { d, _ := atomicbucket.TakeAll(b.Claim(1)); return d.Allowed },
+
+			"SetLimit": func(none) bool { return b.SetLimit(nextLimit()) == nil },
+			"Stats":    func(none) bool { return b.Stats().Keys >= 0 },
+		}}, err
+	})
+}

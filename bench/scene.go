@@ -1,0 +1,218 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"time"
+
+	"github.com/atomicbucket/atomicbucket/bench/internal/measure"
+)
+
+// A scene is a state to put a limiter in. Scenes with one name must be the same.
+type scene struct {
+	name string
+	setup
+	passes int  // the requests that each key has made before any probe
+	live   bool // whether every key must be held, and none idle, to the end
+	rounds int
+
+	entries []*entry
+}
+
+// An entry is a contender in a scene, with what is to be measured of it.
+type entry struct {
+	contender
+	results []*result
+}
+
+// A result is what a probe found: its figures' medians over the rounds.
+type result struct {
+	probe
+	scene   *scene
+	entry   *entry
+	wanted  bool
+	medians []float64 // nil until measured
+}
+
+// A probe measures a limiter. Probes with one name must do the same.
+type probe struct {
+	name    string
+	figures int
+	run     func(*stage) ([]float64, error)
+}
+
+// A stage is a limiter that has been put in a scene.
+type stage struct {
+	*subject
+	setup
+	contender contender
+	effort    effort
+	heap      float64 // the bytes it held once filled
+}
+
+// An effort makes a run longer or shorter.
+type effort struct {
+	scale   float64 // of the requests in a measurement
+	rounds  int     // if not 0, in place of each scene's own
+	maxKeys int     // if not 0, the most keys in a scene, which makes the figures meaningless
+}
+
+func (how effort) scaled(requests int) int { return max(int(float64(requests)*how.scale), 1) }
+
+// result returns the one result of a probe on a contender here.
+func (s *scene) result(c contender, p probe) *result {
+	at := slices.IndexFunc(s.entries, func(e *entry) bool { return e.name == c.name })
+	if at < 0 {
+		at, s.entries = len(s.entries), append(s.entries, &entry{contender: c})
+	}
+	e := s.entries[at]
+	for _, r := range e.results {
+		if r.name == p.name {
+			return r
+		}
+	}
+	r := &result{probe: p, scene: s, entry: e}
+	e.results = append(e.results, r)
+	return r
+}
+
+// A turn is what one instance of a contender is measured for: results of one entry.
+type turn []*result
+
+// A trialFunc takes a turn once, and returns the figures of all its results.
+type trialFunc func(turn) ([]float64, error)
+
+// sharedAbove is the number of keys above which filling a limiter takes so long
+// that all the scene's probes share one. Below it each probe has its own, which
+// brings the figures that a row compares closer together in time.
+const sharedAbove = 10_000
+
+// contests returns the wanted results, as sets of turns to interleave.
+func (s *scene) contests() [][]turn {
+	var names []string
+	contests := map[string][]turn{}
+	enter := func(name string, t turn) {
+		if contests[name] == nil {
+			names = append(names, name)
+		}
+		contests[name] = append(contests[name], t)
+	}
+	for _, e := range s.entries {
+		wanted := slices.DeleteFunc(slices.Clone(e.results), func(r *result) bool { return !r.wanted })
+		if s.keys <= sharedAbove {
+			for _, r := range wanted {
+				enter(r.name, turn{r})
+			}
+		} else if len(wanted) > 0 {
+			enter("", wanted)
+		}
+	}
+	var ordered [][]turn
+	for _, name := range names {
+		ordered = append(ordered, contests[name])
+	}
+	return ordered
+}
+
+// play measures what is wanted of the scene.
+func (s *scene) play(how effort, trial trialFunc) (failures error) {
+	for _, turns := range s.contests() {
+		trials := make([]measure.Trial, len(turns))
+		for i, t := range turns {
+			trials[i] = func() ([]float64, error) {
+				figures, err := trial(t)
+				if err != nil {
+					return nil, fmt.Errorf("%s: %s: %w", s.name, t[0].entry.name, err)
+				}
+				return figures, nil
+			}
+		}
+		medians, err := measure.Interleave(cmp.Or(how.rounds, s.rounds), trials...)
+		if err != nil {
+			failures = errors.Join(failures, err)
+			continue
+		}
+		for i, t := range turns {
+			rest := medians[i]
+			for _, r := range t {
+				r.medians, rest = rest[:r.figures], rest[r.figures:]
+			}
+		}
+	}
+	return failures
+}
+
+// trial builds and fills a new limiter, which is alone in the heap, and runs
+// the turn's probes on it.
+func (how effort) trial(t turn) (figures []float64, err error) {
+	s, e := t[0].scene, t[0].entry
+	st := &stage{setup: s.setup, contender: e.contender, effort: how}
+	if how.maxKeys > 0 {
+		st.keys, st.presize = min(st.keys, how.maxKeys), min(st.presize, how.maxKeys)
+	}
+	before := emptyHeap()
+	if s.passes == 0 {
+		debug.FreeOSMemory() // so that everyone pays for the pages it grows into
+	}
+	if st.subject, err = e.build(st.setup); err != nil {
+		return nil, err
+	}
+	if st.close != nil {
+		defer st.close()
+	}
+	for range s.passes {
+		if granted := st.fill(st.keys); e.exact && granted != st.keys {
+			return nil, fmt.Errorf("filling granted %d of %d keys", granted, st.keys)
+		}
+	}
+	if slices.ContainsFunc(t, func(r *result) bool { return r.name == bytesPerKey.name }) {
+		st.heap = liveHeap() - before
+	}
+	for _, r := range t {
+		found, err := r.run(st)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", r.name, err)
+		}
+		figures = append(figures, found...)
+	}
+	if s.live {
+		err = st.checkLive()
+	}
+	return figures, err
+}
+
+func (st *stage) checkLive() error {
+	if st.held != nil && st.held() != st.keys {
+		return fmt.Errorf("holds %d keys, want %d", st.held(), st.keys)
+	}
+	if st.verify != nil {
+		return st.verify()
+	}
+	return nil
+}
+
+// emptyHeap collects until the previous limiter is gone, which for one that
+// stops its goroutine from a finalizer takes several cycles.
+func emptyHeap() float64 {
+	for size := liveHeap(); ; {
+		time.Sleep(time.Millisecond)
+		previous := size
+		if size = liveHeap(); size >= previous {
+			return size
+		}
+	}
+}
+
+func liveHeap() float64 {
+	runtime.GC()
+	return float64(memStats().HeapAlloc)
+}
+
+func memStats() (stats runtime.MemStats) {
+	runtime.ReadMemStats(&stats)
+	return stats
+}

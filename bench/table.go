@@ -1,0 +1,198 @@
+package main
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/atomicbucket/atomicbucket/bench/internal/measure"
+)
+
+// A table is one section of the docs.
+type table struct {
+	name    string // of the section, and the start of each row's full name
+	corner  string // the heading of the first column
+	columns []column
+	rows    []*row
+}
+
+// A column is a contender. Where a table has peers or targets, the first is ours.
+type column struct {
+	heading string
+	peer    bool // whether the lead is measured against it
+}
+
+type row struct {
+	name    string
+	cells   []cell // one for each column
+	targets []target
+	chosen  bool
+}
+
+// A cell shows one figure of a result, and is blank if it has no result.
+type cell struct {
+	*result
+	figure int
+}
+
+func (c cell) value() (float64, bool) {
+	if c.result == nil || c.medians == nil {
+		return 0, false
+	}
+	return c.medians[c.figure], true
+}
+
+// A target is judged on a row. Its answers mean nothing unless the cells that it needs were measured.
+type target func(t *table, r *row) (text string, met, measured bool)
+
+// faster is a lead over the fastest peer.
+func faster(times float64) target {
+	return func(t *table, r *row) (string, bool, bool) {
+		lead, ok := t.lead(r)
+		return fmt.Sprintf("%gx", times), lead >= times, ok
+	}
+}
+
+// fasterThan is a lead over one column.
+func fasterThan(heading string, times float64) target {
+	return func(t *table, r *row) (string, bool, bool) {
+		lead, ok := t.ratio(r, heading)
+		return fmt.Sprintf("%gx %s (is %.2fx)", times, heading, lead), lead >= times, ok
+	}
+}
+
+// within bounds our figure by a multiple of one column's.
+func within(times float64, heading string) target {
+	return func(t *table, r *row) (string, bool, bool) {
+		lead, ok := t.ratio(r, heading)
+		return fmt.Sprintf("within %gx of %s (is %.2fx)", times, heading, 1/lead), 1/lead <= times, ok
+	}
+}
+
+// atMost bounds our figure, as shown.
+func atMost(bound float64) target {
+	return func(_ *table, r *row) (string, bool, bool) {
+		value, ok := r.cells[0].value()
+		return fmt.Sprintf("at most %s", humanize.Commaf(bound)), value < bound+0.005, ok
+	}
+}
+
+// ratio returns a column's figure over ours.
+func (t *table) ratio(r *row, heading string) (float64, bool) {
+	ours, measured := r.cells[0].value()
+	other, ok := r.cells[slices.IndexFunc(t.columns, func(c column) bool { return c.heading == heading })].value()
+	return other / ours, measured && ok
+}
+
+// bestPeer returns the peer with the lowest figure, if every one in the row was measured.
+func (t *table) bestPeer(r *row) (heading string, best float64, ok bool) {
+	best = math.Inf(1)
+	for i, c := range t.columns {
+		if !c.peer || r.cells[i].result == nil {
+			continue
+		}
+		value, measured := r.cells[i].value()
+		if !measured {
+			return "", 0, false
+		}
+		if value < best {
+			heading, best = c.heading, value
+		}
+	}
+	return heading, best, heading != ""
+}
+
+// lead returns the best peer's figure over ours.
+func (t *table) lead(r *row) (float64, bool) {
+	ours, measured := r.cells[0].value()
+	_, best, ok := t.bestPeer(r)
+	return best / ours, measured && ok && ours >= 0.005
+}
+
+// judge returns the row's targets, with those that it missed marked.
+func (t *table) judge(r *row) (text string, missed bool) {
+	var texts []string
+	for _, target := range r.targets {
+		text, met, measured := target(t, r)
+		if !measured {
+			continue
+		}
+		if !met {
+			text, missed = "**MISSED** "+text, true
+		}
+		texts = append(texts, text)
+	}
+	return strings.Join(texts, "; "), missed
+}
+
+// complete reports whether every cell of the table was measured.
+func (t *table) complete() bool {
+	for _, r := range t.rows {
+		if !r.chosen || slices.ContainsFunc(r.cells, func(c cell) bool { return c.result != nil && c.medians == nil }) {
+			return false
+		}
+	}
+	return true
+}
+
+// markdown renders the rows that were chosen, or nothing if there are none.
+func (t *table) markdown() string {
+	hasPeers := slices.ContainsFunc(t.columns, func(c column) bool { return c.peer })
+	hasTargets := slices.ContainsFunc(t.rows, func(r *row) bool { return len(r.targets) > 0 })
+	line := func(name string, cells []string, lead, targets string) []string {
+		cells = slices.Insert(cells, 0, name)
+		if hasPeers {
+			cells = append(cells, lead)
+		}
+		if hasTargets {
+			cells = append(cells, targets)
+		}
+		return cells
+	}
+
+	var lines [][]string
+	for _, r := range t.rows {
+		if !r.chosen {
+			continue
+		}
+		var cells []string
+		for _, c := range r.cells {
+			cells = append(cells, c.String())
+		}
+		lead := ""
+		if times, ok := t.lead(r); ok {
+			lead = formatLead(times)
+		}
+		targets, _ := t.judge(r)
+		lines = append(lines, line(r.name, cells, lead, targets))
+	}
+	if lines == nil {
+		return ""
+	}
+	var headings []string
+	for _, c := range t.columns {
+		headings = append(headings, c.heading)
+	}
+	return measure.Table(line(t.corner, headings, "lead", "target"), lines)
+}
+
+func (c cell) String() string {
+	value, ok := c.value()
+	switch {
+	case !ok:
+		return "–"
+	case value < 0.005:
+		return "0"
+	case value < 10:
+		return fmt.Sprintf("%.2f", value)
+	case value < 100:
+		return fmt.Sprintf("%.1f", value)
+	}
+	return humanize.Comma(int64(math.Round(value)))
+}
+
+// formatLead rounds down, so that a miss never looks like its target.
+func formatLead(times float64) string { return fmt.Sprintf("%.1fx", math.Floor(times*10)/10) }
