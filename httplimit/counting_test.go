@@ -96,7 +96,7 @@ func TestUncountedRequestKeepsOtherMiddlewaresHeaders(t *testing.T) {
 		all := httplimit.WithHeaders(allFamilies)
 		counting := httplimit.New(ruleOf(t, "5/min").Named("logins").CountOnly(isUnauthorized), all)
 
-		h := visit(httplimit.New(ruleOf(t, "60/min"), all)(counting(hello)), "/").Result().Header //nolint:bodyclose // a recorder's
+		h := visit(httplimit.New(ruleOf(t, "60/min"), all)(counting(hello)), "/").Result().Header
 		assert.Equal(t, []string{`"default";r=59;t=1`, `"logins";r=5;t=0`}, h.Values("RateLimit"))
 		assert.Equal(t, "5", h.Get("RateLimit-Remaining"))
 

@@ -11,7 +11,8 @@ import (
 
 // Headers is a set of header families, joined with |.
 //
-// In all of them, what remains is the largest cost that would be granted now.
+// In all of them, what remains is the largest cost that would be granted now,
+// or under a leaky bucket the room in its queue.
 // The reset is when the budget is whole again or, on a refusal, when the
 // request would be granted. Times are rounded up to whole seconds.
 type Headers uint8

@@ -293,7 +293,7 @@ func TestCustomRefusal(t *testing.T) {
 		body   string
 	}{
 		"body alone": {func(w http.ResponseWriter) { _, _ = io.WriteString(w, "slow down") }, 429, "slow down"},
-		"own status": {func(w http.ResponseWriter) { http.Error(w, "busy", 503) }, 503, "busy\n"},
+		"own status": {func(w http.ResponseWriter) { http.Error(w, "busy", http.StatusServiceUnavailable) }, 503, "busy\n"},
 		"nothing":    {func(http.ResponseWriter) {}, 429, ""},
 	} {
 		h := httplimit.New(ruleOf(t, "1/h"), httplimit.WithRefusalHandler(func(w http.ResponseWriter, _ *http.Request, refusal httplimit.Refusal) {

@@ -46,6 +46,7 @@ func (b *budgets[K]) shape(key K, c *claim) {
 		c.Remaining = max(limit.Burst()-max(cost, booked), 0)
 		return
 	}
+	c.cancel = nil // a turn that has been waited for cannot be given back
 	c.queue = func(ctx context.Context, dryRun bool) (behind int64, err error) {
 		if dryRun {
 			if booked+cost > limit.Burst() {
