@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
@@ -58,6 +59,8 @@ type sink struct {
 	header  http.Header
 	refused int
 }
+
+var _ io.StringWriter = (*sink)(nil) // as net/http's is, which saves some peers a copy
 
 func (s *sink) Header() http.Header             { return s.header }
 func (*sink) Write(p []byte) (int, error)       { return len(p), nil }
