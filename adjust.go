@@ -9,7 +9,7 @@ import (
 
 func (c *core) charge(fp fingerprint, n int64) {
 	if n > 0 {
-		c.decide(fp, verbCharge, n)
+		c.apply(fp, &request{verb: verbCharge, cost: n}, new(answer))
 	}
 }
 
@@ -17,9 +17,13 @@ func (c *core) refund(fp fingerprint, cost int64) {
 	if cost <= 0 {
 		return
 	}
-	c.amend(fp, func(n note, _ bool) note {
-		if !c.paused(n) {
-			c.decide(fp, verbRefund, cost)
+	c.amend(fp, func(n note, full bool) note {
+		if c.paused(n) {
+			return n
+		}
+		var a answer
+		if c.apply(fp, &request{verb: verbRefund, cost: cost}, &a); !full && c.ledger.bearsOnTickets(n, a.wasIdleAt, a.now) {
+			n.shifted, n.expires = n.shifted+a.shifted, max(n.expires, a.wasIdleAt)
 		}
 		return n
 	})
@@ -32,8 +36,7 @@ func (c *core) reset(fp fingerprint) {
 	c.amend(fp, func(n note, full bool) note {
 		var a answer
 		c.apply(fp, &request{verb: verbRefund, cost: math.MaxInt64}, &a)
-		// Tickets are looked for afterwards, so that none issued before is missed.
-		if full || a.wasIdleAt <= a.now || !c.ledger.ticketsOut.Load() {
+		if full || !c.ledger.bearsOnTickets(n, a.wasIdleAt, a.now) {
 			n.pausedUntil = 0
 			return n
 		}
@@ -78,11 +81,11 @@ func (c *core) giveBack(fp fingerprint, t *ticket, n int64) {
 		if n.voids(t.note) || c.paused(n) {
 			return n
 		}
-		q.shifted, q.mustNotShift = n.shifted, full
+		q.shifted, q.mustNotShift, q.unpinned = n.shifted, full, n.unpinnedSince(t.note)
 		if n.serial == t.note.serial {
 			q.shifted -= t.note.shifted
 		}
-		if c.apply(fp, &q, &a); a.shifted > 0 {
+		if c.apply(fp, &q, &a); a.shifted > 0 || !full && t.rule != a.rule && a.wasIdleAt > a.now {
 			n.shifted, n.expires = n.shifted+a.shifted, max(n.expires, a.wasIdleAt)
 		}
 		return n

@@ -83,12 +83,18 @@ func (l *Limiter[K]) AllowEach(keys []K, allowed []bool) {
 }
 
 // Take is AllowN with the details.
-func (l *Limiter[K]) Take(key K, n int64) Decision { return l.take(l.hasher.sum(key), n) }
+func (l *Limiter[K]) Take(key K, n int64) Decision { return l.judgeKey(key, n, false).decision() }
 
 // Peek reports whether Take would succeed, and spends nothing. Another caller
 // may spend first, so to hold budget while you find out whether you need it,
 // use Reserve.
-func (l *Limiter[K]) Peek(key K, n int64) Decision { return l.peek(l.hasher.sum(key), n) }
+func (l *Limiter[K]) Peek(key K, n int64) Decision { return l.judgeKey(key, n, true).decision() }
+
+// judgeKey is apart so that Take and Peek are inlined, and their Decision is
+// built once, where it is used.
+func (l *Limiter[K]) judgeKey(key K, n int64, peek bool) verdict {
+	return l.judge(l.hasher.sum(key), n, peek)
+}
 
 // TakeContext is Take as a [Taker]. It never blocks or fails.
 func (l *Limiter[K]) TakeContext(_ context.Context, key K, n int64) (Decision, error) {

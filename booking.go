@@ -1,6 +1,7 @@
 package atomicbucket
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/atomicbucket/atomicbucket/internal/intmath"
@@ -30,10 +31,10 @@ func (f *frame) issue(before, after uint64, due, cost int64) ticket {
 func (f *frame) book(word uint64, now int64, q *request, a *answer) uint64 {
 	g, from := &f.rule.gcra, now
 	if q.verb == verbRebook {
-		before, after, _ := f.age(&q.ticket, now)
+		before, after, _ := f.age(q, now)
 		if f.unpack(word, now).current > after.current && after.current > 0 {
 			// Others have booked behind it, so it keeps its place.
-			a.Allowed, a.ticket = true, f.issue(f.pack(before, now), f.pack(after, now), now, q.cost)
+			a.allowed, a.ticket = true, f.issue(f.pack(before, now), f.pack(after, now), now, q.cost)
 			a.ticket.due += int64(g.wait(a.ticket.before, now-f.base, 0, q.cost))
 			return word
 		}
@@ -48,10 +49,10 @@ func (f *frame) book(word uint64, now int64, q *request, a *answer) uint64 {
 	delay := time.Duration(max(0, due-now))
 	a.queueFull = g.leeway == 0 && !q.inLine && f.queueRoom(word, now, q) < q.cost
 	if a.queueFull || delay > q.maxWait || !g.canBook(word, from-f.base, q.cost) {
-		a.RetryAfter = max(delay, 1)
+		a.retryAfter = max(delay, 1)
 		return word
 	}
-	a.Allowed = true
+	a.allowed = true
 	if !q.verb.spends() {
 		return word
 	}
@@ -69,13 +70,14 @@ func (f *frame) queueRoom(word uint64, now int64, q *request) int64 {
 // age returns the balances that the key would have now without a ticket's
 // grant and with it, had nothing else happened. It follows one change of limit;
 // after more, both are empty.
-func (f *frame) age(t *ticket, now int64) (before, after balance, changed bool) {
+func (f *frame) age(q *request, now int64) (before, after balance, changed bool) {
+	t, h := &q.ticket, cmp.Or(q.unpinned, f.handover)
 	issued := frame{rule: t.rule, base: t.base}
 	switch {
-	case t.rule == f.rule:
+	case t.rule == f.rule && q.unpinned == handover{}:
 		return issued.unpack(t.before, now), issued.unpack(t.after, now), false
-	case t.rule != nil && t.rule.serial == f.replaced:
-		to := f.rule.frameAt(f.since)
+	case t.rule != nil && t.rule.serial == h.from && f.rule.serial == h.to:
+		to := f.rule.frameAt(h.at)
 		return to.unpack(issued.carry(t.before, &to), now), to.unpack(issued.carry(t.after, &to), now), true
 	}
 	return balance{}, balance{}, true
@@ -84,12 +86,14 @@ func (f *frame) age(t *ticket, now int64) (before, after balance, changed bool) 
 // cancel returns up to the request's cost of what is left of its ticket.
 func (f *frame) cancel(word uint64, now int64, q *request, a *answer) uint64 {
 	r, t := f.rule, &q.ticket
-	before, after, changed := f.age(t, now)
+	before, after, changed := f.age(q, now)
 	held, shifted := f.unpack(word, now), q.shifted
 	left := intmath.Excess(after.current, before.current)
 	followed := held.current+shifted > after.current
 
 	switch {
+	case changed && now >= t.base+t.rule.meter.idleAt(t.after):
+		return word // the notes that would void it may be gone
 	case followed && !r.isCounter && r.gcra.overbooked(held):
 		return word // its slot would be given out twice
 	case changed && (shifted > 0 || followed && r.limit.burst < t.rule.limit.burst):

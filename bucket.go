@@ -33,10 +33,10 @@ func (b *Bucket) Allow() bool { return b.allow(onlyKey, 1) }
 func (b *Bucket) AllowN(n int64) bool { return b.allow(onlyKey, n) }
 
 // Take is AllowN with the details.
-func (b *Bucket) Take(n int64) Decision { return b.take(onlyKey, n) }
+func (b *Bucket) Take(n int64) Decision { return b.judge(onlyKey, n, false).decision() }
 
 // Peek reports whether Take would succeed, and spends nothing.
-func (b *Bucket) Peek(n int64) Decision { return b.peek(onlyKey, n) }
+func (b *Bucket) Peek(n int64) Decision { return b.judge(onlyKey, n, true).decision() }
 
 // TakeContext is Take with the signature of a [Taker]'s, less the key. It never
 // blocks or fails.

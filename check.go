@@ -4,46 +4,76 @@ import (
 	"time"
 
 	"github.com/atomicbucket/atomicbucket/internal/atomics"
+	"github.com/atomicbucket/atomicbucket/internal/clock"
 )
 
-// try is the common case of apply, kept short: a plain cost to a key that has a
-// slot, with nobody in the way. It returns the key's words before and after,
-// which are equal on a refusal, or a nil frame to ask for the general path.
-func (c *core) try(fp fingerprint, n int64) (f *frame, before, after uint64, at int64) {
+// A visit is what check saw, for a caller that needs more than a yes or no.
+type visit struct {
+	peek bool // set by the caller: spend nothing
+
+	frame         *frame // nil if the request is left to apply
+	before, after uint64 // the key's words, equal unless something was spent
+	at            int64
+}
+
+// check is the common case of apply: a plain cost to a key that has a word,
+// with nobody in the way. With no visit it is all of Allow. With one, it counts
+// no decision, and leaves any other case to its caller.
+//
+// Its speed is its number of instructions, since the processor runs them in the
+// shadow of the clock's. So everything that it usually calls is inlined.
+func (c *core) check(fp fingerprint, n int64, v *visit) bool {
 	s := c.directory.Load().entry(fp).Load()
-	slot := s.slotOf(fp)
-	if slot == nil {
-		return nil, 0, 0, 0
+	f, g := &s.frame, &s.groups[s.home(fp)]
+	i := g.likeliest(fp)
+	slot := &g.words[i]
+	if g.fingerprints[i].Load() != fp {
+		if f, slot = s.find(fp); slot == nil {
+			return c.checkSlowly(fp, n, v)
+		}
 	}
-	before = slot.Load()
-	at = max(c.clock.Now(), s.built) - s.base
-	after, decided := s.rule.admit(before, at, n)
-	if !decided {
-		return nil, 0, 0, 0
+
+	word := slot.Load() // before the clock, as in attempt
+	now, ok := int64(0), c.clock.Counting()
+	if ok {
+		now, ok = c.clock.At(clock.Cycles())
 	}
-	if after == before && slot.Load() == before || after != before && slot.CompareAndSwap(before, after) {
-		return &s.frame, before, after, at
+	if !ok {
+		now = c.clock.Now()
 	}
-	backOff(0)
-	return nil, 0, 0, 0
+	r, at := f.rule, max(now, f.built)-f.base
+	if !r.isPlain(word, at, n) {
+		return c.checkSlowly(fp, n, v)
+	}
+	var next uint64
+	if r.isCounter {
+		next, ok = r.counter.admit(word, at, n)
+	} else {
+		next, ok = r.gcra.admit(word, at, n)
+	}
+
+	if ok && (v == nil || !v.peek) {
+		if !slot.CompareAndSwap(word, next) {
+			backOff(0)
+			return c.checkSlowly(fp, n, v)
+		}
+	} else if next = word; !ok && r.mayBeAhead(word, at) || v != nil && slot.Load() != word {
+		// A bare refusal needs no second look: it would have been one earlier too.
+		return c.checkSlowly(fp, n, v)
+	}
+	if v == nil {
+		c.tally.count(ok)
+	} else {
+		v.frame, v.before, v.after, v.at = f, word, next, at
+	}
+	return ok
 }
 
-func (s *shard) slotOf(fp fingerprint) *atomics.Word {
-	if slot := s.atHome(fp); slot != nil {
-		return slot
+func (c *core) checkSlowly(fp fingerprint, n int64, v *visit) bool {
+	if v != nil {
+		return false
 	}
-	if g, i, found := s.probe(fp); found {
-		return &g.words[i]
-	}
-	return nil
-}
-
-func (c *core) allow(fp fingerprint, n int64) bool {
-	f, before, after, _ := c.try(fp, n)
-	allowed := after != before
-	if f == nil {
-		allowed = c.allowSlowly(fp, n)
-	}
+	allowed := c.allowSlowly(fp, n)
 	c.tally.count(allowed)
 	return allowed
 }
@@ -51,67 +81,89 @@ func (c *core) allow(fp fingerprint, n int64) bool {
 func (c *core) allowSlowly(fp fingerprint, n int64) bool {
 	var a answer
 	c.apply(fp, &request{verb: verbAllow, cost: n}, &a)
-	return a.Allowed
+	return a.allowed
 }
 
-func (c *core) take(fp fingerprint, n int64) Decision {
-	f, before, after, at := c.try(fp, n)
-	if f == nil {
-		d := c.decide(fp, verbTake, n)
-		c.tally.count(d.Allowed)
-		return d
-	}
-	r := f.rule
-	c.tally.count(after != before)
-	remaining, resetAfter := r.status(after, at)
-	var retryAfter time.Duration
-	if after == before {
-		retryAfter = r.meter.wait(before, at, 0, n)
-	}
-	return Decision{after != before, remaining, retryAfter, resetAfter, r.limit}
+func (c *core) allow(fp fingerprint, n int64) bool { return c.check(fp, n, nil) }
+
+// A verdict is a Decision small enough for the compiler to keep in registers.
+// A refusal is a retryAfter above 0.
+type verdict struct {
+	remaining              int64
+	retryAfter, resetAfter time.Duration
+	rule                   *rule
 }
 
-func (c *core) peek(fp fingerprint, n int64) Decision { return c.decide(fp, verbPeek, n) }
+func (v verdict) decision() Decision {
+	return Decision{v.retryAfter == 0, v.remaining, v.retryAfter, v.resetAfter, v.rule.limit}
+}
 
-func (c *core) decide(fp fingerprint, v verb, n int64) Decision {
-	var a answer
-	c.apply(fp, &request{verb: v, cost: n}, &a)
-	return a.Decision
+// judge is Take or Peek.
+func (c *core) judge(fp fingerprint, n int64, peek bool) (result verdict) {
+	v := visit{peek: peek}
+	allowed := c.check(fp, n, &v)
+	if v.frame == nil {
+		q := request{verb: verbTake, cost: n}
+		if peek {
+			q.verb = verbPeek
+		}
+		var a answer
+		c.apply(fp, &q, &a)
+		result = a.verdict
+	} else {
+		result.rule = v.frame.rule
+		result.remaining, result.resetAfter = result.rule.meter.status(v.after, v.at)
+		if !allowed {
+			result.retryAfter = result.rule.meter.wait(v.before, v.at, 0, n)
+		}
+	}
+	if !peek {
+		c.tally.count(result.retryAfter == 0)
+	}
+	return result
 }
 
 // batchSize is how many keys share a reading of the clock.
 const batchSize = 64
 
-// allowBatch is try in stages, so that the processor fetches many slots at once.
+// allowBatch is check in stages, so that the processor fetches many slots at once.
 func (c *core) allowBatch(fps []fingerprint, allowed []bool) {
 	var batch [batchSize]struct {
-		shard *shard
+		frame *frame
 		slot  *atomics.Word
 		word  uint64
 	}
 	d := c.directory.Load()
-	for i, fp := range fps {
+	for _, fp := range fps {
 		s := d.entry(fp).Load()
-		batch[i].shard = s
 		s.groups[s.home(fp)].fingerprints[0].Load()
 	}
-	for i, fp := range fps {
-		b := &batch[i]
-		if b.slot = b.shard.slotOf(fp); b.slot != nil {
+	for k, fp := range fps {
+		b, s := &batch[k], d.entry(fp).Load()
+		g := &s.groups[s.home(fp)]
+		i := g.likeliest(fp)
+		if b.frame, b.slot = &s.frame, &g.words[i]; g.fingerprints[i].Load() != fp {
+			b.frame, b.slot = s.find(fp)
+		}
+		if b.slot != nil {
 			b.word = b.slot.Load()
 		}
 	}
 	now := c.clock.Now()
-	for i, fp := range fps {
-		b, s := &batch[i], batch[i].shard
-		next, decided := s.rule.admit(b.word, max(now, s.built)-s.base, 1)
-		ok := next != b.word
-		// A key that comes twice fails its second CAS.
-		if !decided || ok && !b.slot.CompareAndSwap(b.word, next) {
-			allowed[i] = c.allow(fp, 1)
-			continue
+	for k, fp := range fps {
+		if b := &batch[k]; b.slot != nil {
+			// A word that has changed since the clock was read, as when a key
+			// comes twice, may be granted by that reading but not refused.
+			r, at, word := b.frame.rule, max(now, b.frame.built)-b.frame.base, b.slot.Load()
+			if r.isPlain(word, at, 1) {
+				next, ok := r.meter.admit(word, at, 1)
+				if ok && b.slot.CompareAndSwap(word, next) || !ok && word == b.word && !r.mayBeAhead(word, at) {
+					allowed[k] = ok
+					c.tally.count(ok)
+					continue
+				}
+			}
 		}
-		allowed[i] = ok
-		c.tally.count(ok)
+		allowed[k] = c.allow(fp, 1)
 	}
 }

@@ -135,6 +135,9 @@ func (c *core) attempt(s *shard, fp fingerprint, q *request, a *answer, private 
 	now := f.built
 	if private == nil {
 		now = max(now, c.clock.Now())
+		if c.clock.Counting() && f.rule.mayBeAhead(word, now-f.base) {
+			now = max(now, c.clock.Exact())
+		}
 	}
 	switch {
 	case word&frozen != 0 || f.expired(now):

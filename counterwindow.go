@@ -102,14 +102,14 @@ func (c *counter) used(p position) uint64 {
 	return p.current + intmath.MulDivCeil(p.previous, p.left, c.per)
 }
 
-func (c *counter) remaining(word uint64, at int64) int64 {
-	return int64(intmath.Excess(c.count, c.used(c.position(word, at))))
+func (c *counter) status(word uint64, at int64) (remaining int64, resetAfter time.Duration) {
+	return int64(intmath.Excess(c.count, c.used(c.position(word, at)))), time.Duration(max(0, c.idleAt(word)-at))
 }
 
 // charge stops at full.
 func (c *counter) charge(word uint64, at, n int64) uint64 {
-	if n = min(n, c.remaining(word, at)); n > 0 {
-		word, _ = c.admit(word, at, n)
+	if remaining, _ := c.status(word, at); remaining > 0 {
+		word, _ = c.admit(word, at, min(n, remaining))
 	}
 	return word
 }

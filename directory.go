@@ -2,6 +2,7 @@ package atomicbucket
 
 import (
 	"iter"
+	"math/bits"
 
 	"github.com/atomicbucket/atomicbucket/internal/atomics"
 )
@@ -20,7 +21,8 @@ func newDirectory(depth uint8) *directory {
 }
 
 func (d *directory) entry(fp fingerprint) *atomics.Pointer[shard] {
-	return &d.shards[fp>>1>>((63-d.depth)&63)]
+	i, _ := bits.Mul64(fp, uint64(len(d.shards)))
+	return &d.shards[i]
 }
 
 // entriesOf returns the entries that a shard no deeper than d covers.

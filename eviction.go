@@ -179,10 +179,10 @@ func (c *core) carryPins(s *shard, f *frame, ch change) (pins []pin, freed uint6
 	return pins, freed
 }
 
-// stateOf returns the word of an unpinned key in a frozen shard.
+// stateOf returns the word of a key in a frozen shard.
 func (s *shard) stateOf(fp fingerprint) uint64 {
-	if g, i, found := s.probe(fp); found && g.words[i].Load() != frozen {
-		return stateIn(&g.words[i])
+	if f, word := s.find(fp); word != nil && (stateIn(word) != 0 || f != &s.frame) {
+		return stateIn(word)
 	}
 	return s.inherited(fp)
 }

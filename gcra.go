@@ -67,8 +67,7 @@ func (g *gcra) timeOf(units uint64) int64 {
 
 func (g *gcra) admit(word uint64, at, n int64) (next uint64, ok bool) {
 	now := g.now(at)
-	word = max(word, now)
-	return word + uint64(n)*g.token, word-now <= (g.burst-uint64(n))*g.leeway
+	return max(word, now) + uint64(n)*g.token, word <= now+(g.burst-uint64(n))*g.leeway
 }
 
 func (g *gcra) wait(word uint64, at, ahead, n int64) time.Duration {
@@ -81,15 +80,15 @@ func (g *gcra) wait(word uint64, at, ahead, n int64) time.Duration {
 	return time.Duration(g.timeOf(now+excess) - at)
 }
 
-func (g *gcra) remaining(word uint64, at int64) int64 {
-	if g.leeway == 0 && word > g.now(at) {
-		return 0
+func (g *gcra) status(word uint64, at int64) (remaining int64, resetAfter time.Duration) {
+	now := g.now(at)
+	if word <= now {
+		return int64(g.burst), 0
 	}
-	return g.room(word, at)
+	return int64(intmath.Excess(g.burst*g.leeway, word-now) / g.token), time.Duration(g.timeOf(word) - at)
 }
 
-// room returns the whole tokens between the backlog and the burst, which in a
-// leaky bucket is the room in the queue.
+// room returns the whole tokens for which a leaky bucket's queue has room.
 func (g *gcra) room(word uint64, at int64) int64 {
 	return int64(intmath.Excess(g.burst*g.token, intmath.Excess(word, g.nowOrEnd(at))) / g.token)
 }

@@ -64,11 +64,12 @@ type note struct {
 	// forward. Those grants refill that much sooner than their tickets say.
 	shifted     uint64
 	pausedUntil int64
-	expires     int64 // when every ticket that it bears on has run out
+	unpinned    handover // the key's last return from a limit of its own
+	expires     int64    // when every ticket that it bears on has run out
 }
 
 // A mark is the part of a note that a ticket keeps, to see later what changed.
-type mark struct{ serial, shifted uint64 }
+type mark struct{ serial, shifted, unpinned uint64 }
 
 func (l *ledger) noteOn(fp fingerprint) note {
 	if l.size.Load() == 0 {
@@ -84,11 +85,25 @@ func (l *ledger) markFor(fp fingerprint) (m mark, pausedUntil int64) {
 		l.ticketsOut.Store(true)
 	}
 	n := l.noteOn(fp)
-	return mark{serial: n.serial, shifted: n.shifted}, n.pausedUntil
+	return mark{n.serial, n.shifted, n.unpinned.from}, n.pausedUntil
 }
 
 // voids reports whether the key was reset after the mark was made.
 func (n note) voids(m mark) bool { return n.reset && n.serial != m.serial }
+
+func (n note) unpinnedSince(m mark) handover {
+	if n.unpinned.from == m.unpinned {
+		return handover{}
+	}
+	return n.unpinned
+}
+
+// bearsOnTickets reports whether an event could matter to a ticket, given when
+// the key would otherwise have been idle. It must come after the event, so that
+// no ticket issued before it is missed.
+func (l *ledger) bearsOnTickets(n note, wasIdleAt, now int64) bool {
+	return max(wasIdleAt, n.expires) > now && l.ticketsOut.Load()
+}
 
 // amend calls edit with a key's note, under a lock on that key. Edit returns
 // the note to keep; if full is true, it should not start one.

@@ -42,17 +42,19 @@ type request struct {
 	pausedUntil int64
 
 	ticket       ticket
-	shifted      uint64 // how far other cancels have moved the ticket's grant forward
-	mustNotShift bool   // the ledger is too full to note this cancel doing the same
+	shifted      uint64   // how far cancels and refunds have moved the ticket's grant forward
+	unpinned     handover // if the key has lost its own limit since the ticket
+	mustNotShift bool     // the ledger is too full to note this cancel doing the same
 }
 
 // An answer is the outcome of a request.
 type answer struct {
-	Decision
+	verdict   // only its rule is set for verbAllow
+	allowed   bool
 	queueFull bool   // why a booking was refused
 	now       int64  // when it was decided
 	ticket    ticket // of a granted booking
-	shifted   uint64 // how far a cancel moved later grants forward, in units
+	shifted   uint64 // how far a cancel or refund moved later grants forward, in units
 	wasIdleAt int64  // after a refund or cancel, when the key would have been idle without it
 }
 
@@ -62,12 +64,12 @@ func (r *rule) answerGate(q *request, a *answer) bool {
 	if !r.limit.isGate() || q.verb.lowers() && r.metered != (Limit{}) {
 		return false
 	}
-	*a = answer{Decision: Decision{Limit: r.limit}}
+	*a = answer{verdict: verdict{rule: r}}
 	if r.limit.algorithm == AlgorithmUnlimited {
-		a.Remaining = math.MaxInt64
+		a.remaining = math.MaxInt64
 	}
-	if a.Allowed = 0 <= q.cost && q.cost <= a.Remaining; !a.Allowed {
-		a.RetryAfter = Never
+	if a.allowed = 0 <= q.cost && q.cost <= a.remaining; !a.allowed {
+		a.retryAfter = Never
 	}
 	return true
 }
@@ -77,9 +79,9 @@ func (r *rule) answerGate(q *request, a *answer) bool {
 func (r *rule) answerOddCost(cost int64, a *answer) bool {
 	switch {
 	case cost == 0:
-		a.Allowed = true
+		a.allowed = true
 	case cost < 0 || cost > r.limit.burst:
-		a.RetryAfter = Never
+		a.retryAfter = Never
 	default:
 		return false
 	}
@@ -89,7 +91,7 @@ func (r *rule) answerOddCost(cost int64, a *answer) bool {
 // step applies a request to a word and returns the next one. It is pure.
 func (f *frame) step(word uint64, now int64, q *request, a *answer) (next uint64) {
 	r, at := f.rule, now-f.base
-	*a = answer{Decision: Decision{Limit: r.limit}, now: now}
+	*a = answer{verdict: verdict{rule: r}, now: now}
 	next = word
 	switch q.verb {
 	case verbCharge:
@@ -100,6 +102,9 @@ func (f *frame) step(word uint64, now int64, q *request, a *answer) (next uint64
 		}
 	case verbRefund:
 		next = f.lower(word, now, intmath.MulUpTo(uint64(q.cost), r.token, math.MaxInt64))
+		if r.metered.algorithm.isBucket() {
+			a.shifted = f.unpack(word, now).current - f.unpack(next, now).current
+		}
 	case verbCancel:
 		next = f.cancel(word, now, q, a)
 	default:
@@ -110,10 +115,10 @@ func (f *frame) step(word uint64, now int64, q *request, a *answer) (next uint64
 	if q.verb.lowers() {
 		a.wasIdleAt = f.idleAt(word)
 	} else if q.verb != verbAllow {
-		a.Remaining, a.ResetAfter = r.status(next, at)
+		a.remaining, a.resetAfter = r.meter.status(next, at)
 	}
 	if q.verb == verbBook && r.limit.algorithm == AlgorithmLeakyBucket {
-		a.Remaining = max(0, f.queueRoom(next, now, q))
+		a.remaining = max(0, f.queueRoom(next, now, q))
 	}
 	return next
 }
@@ -125,10 +130,10 @@ func (f *frame) decide(word uint64, now int64, q *request, a *answer) uint64 {
 	}
 	next, ok := r.meter.admit(word, at, q.cost)
 	if q.verb == verbQuote || !ok && q.verb != verbAllow {
-		a.RetryAfter = r.meter.wait(word, at, q.ahead(), q.cost)
-		ok = a.RetryAfter == 0
+		a.retryAfter = r.meter.wait(word, at, q.ahead(), q.cost)
+		ok = a.retryAfter == 0
 	}
-	if a.Allowed = ok; !ok || !q.verb.spends() {
+	if a.allowed = ok; !ok || !q.verb.spends() {
 		return word
 	}
 	a.ticket = f.issue(word, next, now, q.cost)
@@ -142,11 +147,6 @@ func (q *request) ahead() int64 {
 		return q.queued
 	}
 	return 0
-}
-
-// status returns a Decision's Remaining and ResetAfter.
-func (r *rule) status(word uint64, at int64) (remaining int64, resetAfter time.Duration) {
-	return r.meter.remaining(word, at), time.Duration(max(0, r.meter.idleAt(word)-at))
 }
 
 // lower takes units off the newest spending, and stops at fresh.

@@ -41,7 +41,7 @@ func (c *core) fill(r *Reservation, fp fingerprint, q *request) {
 	var a answer
 	note, q.pausedUntil = c.ledger.markFor(fp)
 	c.apply(fp, q, &a)
-	*r = Reservation{Decision: a.Decision, Delay: Never, core: c, fp: fp, cost: q.cost, ticket: a.ticket, queueFull: a.queueFull}
+	*r = Reservation{Decision: a.decision(), Delay: Never, core: c, fp: fp, cost: q.cost, ticket: a.ticket, queueFull: a.queueFull}
 	r.ticket.note = note
 	if r.Allowed {
 		r.Delay = time.Duration(max(0, a.ticket.due-a.now))

@@ -17,8 +17,8 @@ type meter interface {
 	admit(word uint64, at, n int64) (next uint64, ok bool)
 	// wait returns the least time until n fits, after others have spent ahead.
 	wait(word uint64, at, ahead, n int64) time.Duration
-	// remaining returns the largest cost that fits now.
-	remaining(word uint64, at int64) int64
+	// status returns the largest cost that fits now, and the time until the word is idle.
+	status(word uint64, at int64) (remaining int64, resetAfter time.Duration)
 	// charge spends any n above 0, whether it fits or not.
 	charge(word uint64, at, n int64) uint64
 
@@ -52,6 +52,7 @@ type rule struct {
 	quickBurst uint64
 	span       int64 // how long after its base a word can be written
 	isCounter  bool
+	isWindow   bool
 	gcra       gcra
 	counter    counter
 
@@ -76,6 +77,7 @@ func (c *core) newRule(limit, last Limit) *rule {
 	case AlgorithmTokenBucket, AlgorithmLeakyBucket, AlgorithmFixedWindow:
 		r.gcra = newGCRA(r.metered)
 		r.meter, r.span, r.token = &r.gcra, r.gcra.span, r.gcra.token
+		r.isWindow = r.metered.algorithm == AlgorithmFixedWindow
 	case AlgorithmSlidingCounter:
 		r.counter = newCounter(r.metered)
 		r.meter, r.span, r.isCounter = &r.counter, r.counter.span(), true
@@ -97,22 +99,17 @@ func sinceWindowStart(t time.Time, per time.Duration) int64 {
 
 func modulo(a, b int64) int64 { return (a%b + b) % b }
 
-// admit is the meter's, without the indirect call. Decided is false for
-// whatever needs the general path: a gate, an odd cost, a base that is too old.
-func (r *rule) admit(word uint64, at, n int64) (next uint64, decided bool) {
-	if word-1 >= frozen-1 || uint64(n-1) >= r.quickBurst || at >= r.span {
-		return 0, false
-	}
-	var ok bool
-	if r.isCounter {
-		next, ok = r.counter.admit(word, at, n)
-	} else {
-		next, ok = r.gcra.admit(word, at, n)
-	}
-	if !ok {
-		return word, true
-	}
-	return next, true
+// isPlain reports whether the meter alone can decide a cost: the word is
+// written and not frozen, there is no gate, and the base is not too old.
+func (r *rule) isPlain(word uint64, at, n int64) bool {
+	return int64(word) > 0 && uint64(n-1) < r.quickBurst && at < r.span
+}
+
+// mayBeAhead reports whether a fixed window's word may have been written in a
+// window that the caller's reading of the clock, a moment behind, has yet to
+// reach. Such a word looks like debt, and only an exact reading tells them apart.
+func (r *rule) mayBeAhead(word uint64, at int64) bool {
+	return r.isWindow && word > r.gcra.now(at)+r.gcra.burst
 }
 
 // A frame gives words their meaning: a rule, and the moment their times count
@@ -122,12 +119,17 @@ type frame struct {
 	base  int64 // a multiple of per on the wall clock, so that rebasing is exact
 	built int64 // no word is judged at an earlier time
 
-	since    int64  // when rule took over
-	replaced uint64 // the serial of the rule it took over from
+	handover handover // to rule
+}
+
+// A handover is a change from one rule to another, which it names by serial.
+type handover struct {
+	from, to uint64
+	at       int64
 }
 
 func (r *rule) frameAt(now int64) frame {
-	f := frame{rule: r, built: now, since: now}
+	f := frame{rule: r, built: now}
 	if r.meter != nil {
 		per := int64(r.metered.per)
 		f.base = now - modulo(now+r.phase, per) - leadPeriods*per
@@ -143,9 +145,8 @@ func (f *frame) advance(r *rule, now int64) frame {
 		return next
 	}
 	next := r.frameAt(now)
-	next.replaced = f.rule.serial
-	if r == f.rule {
-		next.since, next.replaced = f.since, f.replaced
+	if next.handover = f.handover; r != f.rule {
+		next.handover = handover{f.rule.serial, r.serial, now}
 	}
 	return next
 }

@@ -68,9 +68,24 @@ func (c *core) clearKeyLimit(fp fingerprint) {
 }
 
 func (c *core) changeKey(fp fingerprint, limit Limit) {
-	for changed := false; !changed; {
-		changed = c.replace(c.current(fp), change{key: fp, limit: limit})
-	}
+	c.amend(fp, func(n note, _ bool) note {
+		var b rebuild
+		for published := false; !published; published = c.publish(&b) {
+			b = c.prepare(c.current(fp), change{key: fp, limit: limit})
+		}
+		from := b.old.frameOf(fp)
+		if from.rule.meter == nil {
+			return n
+		}
+		// A ticket from before the key had its own limit must not pass for
+		// current once the key is back under the same rule.
+		if wasIdleAt := from.idleAt(b.old.stateOf(fp)); c.ledger.bearsOnTickets(n, wasIdleAt, b.now) {
+			if n.expires = max(n.expires, wasIdleAt); limit == (Limit{}) {
+				n.unpinned = handover{from.rule.serial, b.next[0].rule.serial, b.now}
+			}
+		}
+		return n
+	})
 	if logs := c.logs.Load(); logs != nil {
 		logs.convert(fp)
 	}

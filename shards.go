@@ -81,22 +81,28 @@ func (s *shard) home(fp fingerprint) int {
 	return int(uint64(uint32(fp)) * uint64(len(s.groups)) >> 32)
 }
 
-// atHome returns the word of fp if it is in its home group, as most are. It
-// picks the slot without a branch, which would be mispredicted.
-func (s *shard) atHome(fp fingerprint) *atomics.Word {
-	g := &s.groups[s.home(fp)]
-	i := (g.holds(1, fp) + 2*g.holds(2, fp) + 3*g.holds(3, fp)) % groupSize
-	if g.fingerprints[i].Load() != fp {
-		return nil
-	}
-	return &g.words[i]
+// likeliest returns the slot that holds fp, if any in the group does. It takes
+// no branch, which would be mispredicted.
+func (g *group) likeliest(fp fingerprint) uint {
+	return (bit(g.fingerprints[1].Load() == fp) + 2*bit(g.fingerprints[2].Load() == fp) + 3*bit(g.fingerprints[3].Load() == fp)) % groupSize
 }
 
-func (g *group) holds(i int, fp fingerprint) uint {
-	if g.fingerprints[i].Load() == fp {
-		return 1
+func bit(set bool) (b uint) {
+	if set {
+		b = 1
 	}
-	return 0
+	return b
+}
+
+// find returns a key's own word and the frame of that word, or nil if it has none.
+func (s *shard) find(fp fingerprint) (*frame, *atomics.Word) {
+	if p := s.pinOf(fp); p != nil {
+		return &p.frame, &p.word
+	}
+	if g, i, found := s.probe(fp); found {
+		return &s.frame, &g.words[i]
+	}
+	return nil, nil
 }
 
 // probe returns the slot of fp, or else the vacancy that it would claim. The

@@ -124,7 +124,10 @@ func (t *logTable) replace(key *logKey, r *ring, rule *rule, q *request, a *answ
 	case verbRefund:
 		grants = withdraw(grants, q.cost, nil)
 	case verbCancel:
-		grants = withdraw(grants, q.cost, &q.ticket.base)
+		// A longer period may have kept the grant, but not the notes that would void it.
+		if t := &q.ticket; now/microsecond < t.base+t.rule.perMicros() {
+			grants = withdraw(grants, q.cost, &t.base)
+		}
 	}
 
 	next := newRing(rule, grants, now)

@@ -234,18 +234,18 @@ func withdraw(grants []grant, n int64, only *int64) []grant {
 // step decides a request on a view, and returns the cost to append.
 func (v *view) step(now int64, q *request, a *answer) (spend int64) {
 	r := v.rule
-	*a = answer{Decision: Decision{Limit: r.limit}, now: now}
+	*a = answer{verdict: verdict{rule: r}, now: now}
 	room := r.metered.count - v.used()
 	switch {
 	case q.verb == verbCharge:
 		return min(q.cost, room)
 	case q.verb > verbCharge || r.answerOddCost(q.cost, a):
 	case q.ahead()+q.cost <= room:
-		if a.Allowed = true; q.verb.spends() {
+		if a.allowed = true; q.verb.spends() {
 			return q.cost
 		}
 	case q.verb != verbAllow:
-		a.RetryAfter = v.wait(now, q.ahead(), q.cost)
+		a.retryAfter = v.wait(now, q.ahead(), q.cost)
 	}
 	return 0
 }
@@ -262,6 +262,6 @@ func (v *view) apply(now int64, q *request, a *answer) outcome {
 	case spend > 0:
 		return blocked
 	}
-	a.Remaining, a.ResetAfter = v.rule.metered.count-v.used(), v.resetAfter(now)
+	a.remaining, a.resetAfter = v.rule.metered.count-v.used(), v.resetAfter(now)
 	return done
 }

@@ -36,7 +36,7 @@ func TakeAll(claims ...Claim) (d Decision, index int) {
 	return d, index
 }
 
-func (c Claim) peek() Decision { return c.core.peek(c.fp, c.cost) }
+func (c Claim) peek() Decision { return c.core.judge(c.fp, c.cost, true).decision() }
 
 // takeFrom takes claims[i:], holding each ticket on the stack until the rest are granted.
 func takeFrom(claims []Claim, i int) (Decision, int) {

@@ -111,7 +111,7 @@ func (c *core) wait(ctx context.Context, fp fingerprint, n int64) error {
 		return err
 	}
 	if n == 0 || c.lines.of(fp) == nil {
-		if f, before, after, _ := c.try(fp, n); after != before || f == nil && c.allowSlowly(fp, n) {
+		if v := new(visit); c.check(fp, n, v) || v.frame == nil && c.allowSlowly(fp, n) {
 			c.tally.count(true)
 			return nil
 		}
@@ -132,7 +132,7 @@ func (c *core) standInLine(ctx context.Context, fp fingerprint, n int64) error {
 	var a answer
 	q.pausedUntil = c.ledger.noteOn(fp).pausedUntil
 	if c.apply(fp, &q, &a); hopeless(&q, &a) {
-		return refusal(a.RetryAfter, a.queueFull)
+		return refusal(a.retryAfter, a.queueFull)
 	}
 
 	w.arrived = a.now
@@ -157,7 +157,7 @@ func (c *core) standInLine(ctx context.Context, fp fingerprint, n int64) error {
 }
 
 // hopeless reports whether a refusal is one that waiting will not cure.
-func hopeless(q *request, a *answer) bool { return a.queueFull || a.RetryAfter > q.maxWait }
+func hopeless(q *request, a *answer) bool { return a.queueFull || a.retryAfter > q.maxWait }
 
 // await returns when w may go or must give up. It is called with l locked, and
 // unlocks it only while it sleeps.
@@ -223,30 +223,31 @@ func (c *core) bookHead(fp fingerprint, l *line, w *waiter) {
 	q := request{verb: verbBook, cost: w.cost, maxWait: longestWait(w.ctx), inLine: true, arrived: w.arrived}
 	var a answer
 	note, pausedUntil := c.ledger.markFor(fp)
-	if w.booked && !c.ledger.noteOn(fp).voids(w.ticket.note) {
+	if n := c.ledger.noteOn(fp); w.booked && !n.voids(w.ticket.note) {
 		again := q
+		again.unpinned = n.unpinnedSince(w.ticket.note)
 		again.verb, again.ticket, again.maxWait = verbRebook, w.ticket, Never-1
-		if c.apply(fp, &again, &a); a.RetryAfter == Never {
+		if c.apply(fp, &again, &a); a.retryAfter == Never {
 			w.err = ErrNeverFits
 			return
 		}
 	}
 	// A booking that falls within a pause is forfeit.
-	if !a.Allowed || a.ticket.rule != nil && a.ticket.due < pausedUntil {
+	if !a.allowed || a.ticket.rule != nil && a.ticket.due < pausedUntil {
 		c.apply(fp, &q, &a)
 	}
 
-	if a.Allowed && !w.booked {
+	if a.allowed && !w.booked {
 		l.queued.Add(-w.cost)
-	} else if w.booked && !a.Allowed {
+	} else if w.booked && !a.allowed {
 		l.queued.Add(w.cost)
 	}
-	w.booked, w.ticket, w.ticket.note = a.Allowed, a.ticket, note
+	w.booked, w.ticket, w.ticket.note = a.allowed, a.ticket, note
 	if w.until = a.ticket.due; !w.booked {
-		w.until = a.now + int64(min(a.RetryAfter, maxSpan))
+		w.until = a.now + int64(min(a.retryAfter, maxSpan))
 	}
 	if hopeless(&q, &a) || time.Duration(w.until-a.now) > q.maxWait {
-		w.err = refusal(a.RetryAfter, false)
+		w.err = refusal(a.retryAfter, false)
 	}
 }
 

@@ -58,11 +58,27 @@ func (c *Clock) Now() int64 {
 	if !c.counting {
 		return c.read()
 	}
-	counter := readCounter()
-	if now, ok := c.cycles.at(counter); ok {
+	counter := Cycles()
+	if now, ok := c.At(counter); ok {
 		return now
 	}
 	return c.reanchor(counter)
+}
+
+// Counting reports whether At can succeed. With Cycles, these are the usual
+// case of Now in parts that are small enough to be inlined.
+func (c *Clock) Counting() bool { return c.counting }
+
+// Cycles reads the cycle counter.
+func Cycles() uint64 { return readCounter() }
+
+// At returns the time at which the counter had a value, unless it takes a real
+// reading to tell.
+func (c *Clock) At(counter uint64) (now int64, ok bool) { return c.cycles.at(counter) }
+
+// Exact is Now from a real reading, which no earlier reading is ahead of.
+func (c *Clock) Exact() int64 {
+	return c.read()
 }
 
 func (c *Clock) reanchor(before uint64) int64 {

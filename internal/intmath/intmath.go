@@ -26,8 +26,7 @@ func (r *Ratio) Floor(x uint64) uint64 {
 	low, _ := bits.Mul64(x, r.lo)
 	high, middle := bits.Mul64(x, r.hi)
 	_, carry := bits.Add64(middle, low, 0)
-	sum, _ := bits.Add64(x*r.whole, high, carry)
-	return sum
+	return x*r.whole + high + carry
 }
 
 // MulDiv returns floor(a × b / c), or MaxInt64 if that is less.
