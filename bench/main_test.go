@@ -1,0 +1,89 @@
+package main
+
+import (
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+var (
+	everything = regexp.MustCompile("")
+	tiny       = effort{scale: 1.0 / 256, rounds: 1, maxKeys: 2000}
+)
+
+// Every row runs and passes its checks of keys and grants, and has a place in the docs.
+func TestEveryRowIsMeasuredAndWritten(t *testing.T) {
+	p := newPlan()
+	p.choose(everything, everything, false)
+	require.NoError(t, p.play(tiny, tiny.trial, io.Discard))
+
+	root := t.TempDir()
+	require.NoError(t, os.CopyFS(filepath.Join(root, "docs"), os.DirFS("../docs")))
+	require.NoError(t, os.RemoveAll(filepath.Join(root, chartFile)))
+	require.NoError(t, p.write(root))
+	read := func(name string) string {
+		text, err := os.ReadFile(filepath.Join(root, name))
+		require.NoError(t, err)
+		return string(text)
+	}
+	pages := read(performancePage) + read(algorithmsPage)
+	for _, table := range p.tables {
+		require.True(t, table.complete(), table.name)
+		require.Contains(t, pages, table.markdown())
+	}
+	require.Contains(t, read(chartFile), charted[0])
+}
+
+func TestWrongGrantsFailTheRun(t *testing.T) {
+	p := new(plan)
+	p.lineUp("test", "", emptyCall).time("refused", p.filled(1, strict), load{refused: true})
+	p.choose(everything, everything, false)
+	require.ErrorContains(t, p.play(tiny, tiny.trial, io.Discard), "want 0 to 0")
+}
+
+func TestEvictedKeysFailALiveScene(t *testing.T) {
+	p := new(plan)
+	s := p.scene(scene{setup: setup{policy: roomy, keys: 100}, passes: 1, live: true})
+	reset := probe{"reset", 0, func(st *stage) ([]float64, error) {
+		for _, call := range []string{"Allow, Reset", "Sweep"} {
+			newCaller, err := st.requests(call, inTurn, 1)
+			require.NoError(t, err)
+			newCaller()(0, 1)
+		}
+		return nil, nil
+	}}
+	_, err := tiny.trial(turn{s.result(plain, reset)})
+	require.ErrorContains(t, err, "holds 99 keys, want 100")
+}
+
+func TestLeadIsOverTheFastestExactPeer(t *testing.T) {
+	p := new(plan)
+	checks := p.lineUp("test", "ns", plain, sethvargo, ulule, lossy)
+	checks.time("row", p.filled(1, roomy), load{}, faster(3), fasterThan("lossy", 1.8))
+	p.choose(everything, everything, false)
+	for i, ns := range []float64{10, 50, 29.99, 20} {
+		checks.rows[0].cells[i].medians = []float64{ns, 0}
+	}
+	require.Contains(t, checks.markdown(), "| row | 10.0 | 50.0 | 30.0 | 20.0 | 2.9x | **MISSED** 3x; 1.8x lossy (is 2.00x) |")
+}
+
+func TestKeysAreDistinctAndOfEveryLength(t *testing.T) {
+	const n = 100_000
+	numbers, err := inTurn.numbers(n, n)
+	require.NoError(t, err)
+	keys := make([]string, n)
+	stringKeys.layOut(numbers)(0, keys)
+	distinct, lengths := map[string]bool{}, map[int]bool{}
+	for number, key := range keys {
+		require.True(t, key == stringKeys.one(uint32(number)))
+		distinct[key], lengths[len(key)] = true, true
+	}
+	require.Len(t, distinct, n)
+	require.Len(t, lengths, 57)
+	require.True(t, lengths[8] && lengths[64])
+	require.Len(t, keys[0], 36)
+}
