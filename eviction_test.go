@@ -1,0 +1,289 @@
+package atomicbucket_test
+
+import (
+	"math/rand/v2"
+	"runtime"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+	"weak"
+
+	"github.com/stretchr/testify/require"
+
+	ab "github.com/atomicbucket/atomicbucket"
+	"github.com/atomicbucket/atomicbucket/internal/model"
+)
+
+func liveHeap() int64 {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.GC() // the first may only have run cleanups and emptied pools
+	runtime.ReadMemStats(&stats)
+	return int64(stats.HeapAlloc)
+}
+
+// flood makes one request with each of n keys, and returns how many were granted.
+func flood(l *ab.Limiter[int], first, n int) int {
+	return countTrue(n, func(i int) bool { return l.Allow(first + i) })
+}
+
+// A sweep reads the clock between its steps, so spending from inside the clock
+// lands between them: at each in turn, until the sweep has no more.
+func TestAKeyThatSpendsDuringASweepIsNotForgiven(t *testing.T) {
+	forFamilies(t, allFamilies, func(t *testing.T, f family) {
+		for step := 1; ; step++ {
+			var l *ab.Limiter[int]
+			clock, readingsLeft := newManualClock(), 0
+			l = limiterOf[int](t, f.limit(1, time.Hour), ab.WithClock(func() time.Time {
+				if readingsLeft--; readingsLeft == 0 {
+					require.True(t, l.Allow(0))
+				}
+				return clock.now()
+			}))
+			flood(l, 0, 2)
+			clock.advance(2 * time.Hour)
+			readingsLeft = step
+			if l.Sweep(); readingsLeft > 0 {
+				require.Greater(t, step, 1, "the key never spent during a sweep")
+				return
+			}
+			require.False(t, l.Allow(0), "after spending at reading %d", step)
+		}
+	})
+}
+
+func TestSweepsForgiveNoOne(t *testing.T) {
+	tellEach(t, allFamilies, 1, time.Hour, func(s story) {
+		require.Equal(s, 1, countTrue(59*6, func(i int) bool {
+			s.at(time.Duration(i) * 10 * time.Second).Sweep()
+			return s.Allow()
+		}))
+	})
+}
+
+func TestSweepEvictsAKeyTheMomentItIsFresh(t *testing.T) {
+	forFamilies(t, allFamilies, func(t *testing.T, f family) {
+		clock := newManualClock()
+		l := limiterOf[int](t, f.limit(1, time.Minute), clock.option())
+		flood(l, 0, 5000)
+		clock.advance(f.recovery(time.Minute) - 1)
+		l.Sweep()
+		require.Equal(t, 5000, l.Len())
+		clock.advance(1)
+		l.Sweep()
+		require.Zero(t, l.Len())
+		require.EqualValues(t, 5000, l.Stats().Evictions)
+	})
+}
+
+func TestGrowthLosesNoKey(t *testing.T) {
+	forFamilies(t, allFamilies, func(t *testing.T, f family) {
+		l := limiterOf[int](t, f.limit(1, time.Hour), newManualClock().option())
+		require.Equal(t, 50_000, flood(l, 0, 50_000))
+		require.Zero(t, flood(l, 0, 50_000))
+		require.Equal(t, 50_000, l.Len())
+	})
+}
+
+func TestNewKeysEvictOldOnesWithoutASweeper(t *testing.T) {
+	forFamilies(t, allFamilies, func(t *testing.T, f family) {
+		clock := newManualClock()
+		l := limiterOf[int](t, f.limit(1, time.Second), clock.option())
+		for second := range 100 {
+			require.Equal(t, 500, flood(l, 500*second, 500))
+			clock.advance(time.Second)
+		}
+		require.Less(t, l.Len(), 5000)
+	})
+}
+
+func TestAFloodPastTheCapForgivesNoOne(t *testing.T) {
+	const drained, rested, maxKeys, newKeys = -1, -2, 100, 10_000
+	forFamilies(t, allFamilies, func(t *testing.T, f family) {
+		clock := newManualClock()
+		l := limiterOf[int](t, f.limit(2, time.Hour), clock.option(), ab.WithMaxKeys(maxKeys))
+		require.True(t, l.AllowN(drained, 2))
+		require.True(t, l.Allow(rested))
+		before := l.Peek(rested, 1)
+
+		served := make(map[int]bool)
+		for range 3 {
+			for key := range newKeys {
+				if l.AllowN(key, 2) {
+					require.False(t, served[key], "key %d got more than its limit", key)
+					served[key] = true
+				}
+			}
+			l.Sweep()
+		}
+		require.False(t, l.Allow(drained))
+		require.Equal(t, before, l.Peek(rested, 1))
+		require.Greater(t, len(served), 10*maxKeys)
+		require.InDelta(t, maxKeys, l.Len(), maxKeys/8)
+		require.GreaterOrEqual(t, l.Stats().Overflowed, uint64(3*(newKeys-2*maxKeys)))
+
+		clock.advance(2 * time.Hour)
+		overflowed := l.Stats().Overflowed
+		require.Equal(t, maxKeys/2, flood(l, newKeys, maxKeys/2))
+		require.Equal(t, overflowed, l.Stats().Overflowed, "the limiter did not reopen")
+	})
+}
+
+// Keys come and go around a small cap, so shards close and open again and again.
+func TestNoKeyGetsMoreThanItsLimitAroundTheCap(t *testing.T) {
+	forFamilies(t, allFamilies, func(t *testing.T, f family) {
+		var overflowed, evictions uint64
+		for seed := range *modelSeeds / 4 {
+			random, clock := rand.New(rand.NewPCG(seed, 0)), newManualClock()
+			limit := f.withBurst(1+random.Int64N(3), time.Second, 1+random.Int64N(3))
+			l := limiterOf[int](t, limit, clock.option(), ab.WithMaxKeys(1+random.IntN(40)))
+			keys := slices.Repeat([]model.Key{model.New(model.LimitOf(limit))}, 60)
+			for range 2000 {
+				key, n := random.IntN(1+random.IntN(len(keys))), 1+random.Int64N(limit.Burst())
+				switch choice := random.IntN(100); {
+				case choice < 4:
+					clock.advance(time.Duration(random.Int64N(int64(time.Second))) >> random.IntN(4))
+				case choice < 6:
+					l.Sweep()
+				case choice < 10:
+					l.Reset(key)
+					keys[key] = keys[key].Reset(clock.now())
+				case choice < 15:
+					l.Reserve(key, n, 0).Cancel()
+				case choice < 18:
+					require.NoError(t, l.SetKeyLimit(key, limit))
+					l.ClearKeyLimit(key)
+				case l.AllowN(key, n):
+					var err error
+					keys[key], err = keys[key].FollowAllow(clock.now(), n, true)
+					require.NoError(t, err, "seed %d, key %d", seed, key)
+				}
+			}
+			overflowed, evictions = overflowed+l.Stats().Overflowed, evictions+l.Stats().Evictions
+		}
+		require.Positive(t, overflowed)
+		require.Positive(t, evictions)
+	})
+}
+
+func TestOrdinaryTrafficJustPastASmallCapIsServed(t *testing.T) {
+	forFamilies(t, allFamilies, func(t *testing.T, f family) {
+		l := limiterOf[int](t, f.limit(1, time.Hour), newManualClock().option(), ab.WithMaxKeys(10))
+		require.GreaterOrEqual(t, flood(l, 0, 60), 54)
+	})
+}
+
+// overflowedKey returns a full limiter, and a key that has drained a shared budget.
+func overflowedKey(t *testing.T, f family, clock *manualClock) (*ab.Limiter[int], int, *ab.Reservation) {
+	l := limiterOf[int](t, f.limit(1, time.Hour), clock.option(), ab.WithMaxKeys(16))
+	for key := 0; ; key++ {
+		if r := l.Reserve(key, 1, 0); l.Stats().Overflowed > 0 {
+			require.True(t, r.Allowed)
+			return l, key, r
+		}
+	}
+}
+
+func TestNothingIsGivenBackToASharedBudget(t *testing.T) {
+	forFamilies(t, allFamilies, func(t *testing.T, f family) {
+		l, key, r := overflowedKey(t, f, newManualClock())
+		r.Cancel()
+		l.Refund(key, 1)
+		l.Reset(key)
+		require.False(t, l.Allow(key))
+	})
+}
+
+func TestAnOverflowedKeyKeepsItsSpendingWhenItGetsRoom(t *testing.T) {
+	forFamilies(t, allFamilies, func(t *testing.T, f family) {
+		clock := newManualClock()
+		l, key, _ := overflowedKey(t, f, clock)
+		for other := range key {
+			l.Reset(other)
+		}
+		l.Sweep()
+		require.False(t, l.Allow(key))
+		require.NoError(t, l.SetLimit(f.limit(1, 2*time.Hour)))
+		require.False(t, l.Allow(key))
+		require.NoError(t, l.SetKeyLimit(key, f.limit(1, 3*time.Hour)))
+		require.False(t, l.Allow(key))
+		clock.advance(6 * time.Hour)
+		require.True(t, l.Allow(key))
+	})
+}
+
+func TestMemoryIsBoundedUnderAFlood(t *testing.T) {
+	forFamilies(t, allFamilies, func(t *testing.T, f family) {
+		start := liveHeap()
+		l := limiterOf[int](t, f.limit(1, time.Hour), newManualClock().option(), ab.WithMaxKeys(2000))
+		for key := range 100_000 {
+			l.Reserve(key, 1, 0)
+			if key >= 2000 {
+				l.Reset(key)
+				_ = l.Pause(key, time.Hour) // only the buckets can
+			}
+		}
+		require.Less(t, liveHeap()-start, int64(2<<20))
+		runtime.KeepAlive(l)
+	})
+}
+
+func TestMemoryIsGivenBackWhenTrafficStops(t *testing.T) {
+	forFamilies(t, allFamilies, func(t *testing.T, f family) {
+		keys := 200_000
+		if f == tokenBuckets {
+			keys = 1_000_000
+		}
+		synctest.Test(t, func(t *testing.T) {
+			start := liveHeap()
+			l := limiterOf[int](t, f.limit(1, time.Second))
+			require.Equal(t, keys, flood(l, 0, keys))
+			require.Greater(t, liveHeap()-start, int64(3<<20))
+
+			time.Sleep(5 * time.Second)
+			synctest.Wait()
+			require.Zero(t, l.Len())
+			require.Less(t, liveHeap()-start, int64(2<<20))
+
+			flood(l, 0, 10)
+			time.Sleep(5 * time.Second)
+			synctest.Wait()
+			require.Zero(t, l.Len(), "the sweeper did not start again")
+		})
+	})
+}
+
+func TestDroppedLimitersAreCollected(t *testing.T) {
+	forFamilies(t, allFamilies, func(t *testing.T, f family) {
+		heap, goroutines := liveHeap(), runtime.NumGoroutine()
+		dropped := make([]weak.Pointer[ab.Limiter[int]], 1000)
+		for i := range dropped {
+			l := limiterOf[int](t, f.limit(1, day))
+			flood(l, 0, 100)
+			dropped[i] = weak.Make(l)
+		}
+		require.LessOrEqual(t, runtime.NumGoroutine(), goroutines)
+		// Each leaves a timer, until that next fires.
+		require.Less(t, liveHeap()-heap, int64(len(dropped)*400))
+		for _, l := range dropped {
+			require.Nil(t, l.Value())
+		}
+	})
+}
+
+func TestACallersClockIsReadOnlyByItsCalls(t *testing.T) {
+	forFamilies(t, allFamilies, func(t *testing.T, f family) {
+		synctest.Test(t, func(t *testing.T) {
+			readings := 0
+			l := limiterOf[int](t, f.limit(1, time.Second), ab.WithClock(func() time.Time {
+				readings++
+				return time.Now()
+			}))
+			flood(l, 0, 10)
+			before := readings
+			time.Sleep(time.Hour)
+			require.Equal(t, before, readings)
+		})
+	})
+}
