@@ -63,14 +63,14 @@ type Recorder struct {
 	clients []*Client
 }
 
-// New makes a limiter whose clock calls onRead both before and after it is read.
-func New(limit atomicbucket.Limit, onRead func(), opts ...atomicbucket.Option) (*Recorder, error) {
+// New makes a limiter whose clock calls stall both before and after each reading.
+func New(limit atomicbucket.Limit, stall func(hasRead bool), opts ...atomicbucket.Option) (*Recorder, error) {
 	r := &Recorder{initial: limit}
 	r.times.Store(&[]time.Time{time.Date(2030, 1, 1, 0, 0, 1, 0, time.UTC)})
 	var err error
 	r.Limiter, err = atomicbucket.New[uint64](limit, append(opts, atomicbucket.WithClock(func() time.Time {
-		onRead()
-		defer onRead()
+		stall(false)
+		defer stall(true)
 		times := r.Times()
 		return times[len(times)-1]
 	}))...)

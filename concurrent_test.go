@@ -1,0 +1,288 @@
+package atomicbucket_test
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	ab "github.com/atomicbucket/atomicbucket"
+)
+
+const (
+	stressWorkers = 8
+	stressTime    = 200 * time.Millisecond
+)
+
+// atOnce returns how many single requests a rested key is granted in an instant.
+func (f family) atOnce(count int64) int64 {
+	if f == leakyBuckets {
+		return 1
+	}
+	return count
+}
+
+// mostIn returns the most that count per period can grant one key in some time.
+func (f family) mostIn(elapsed time.Duration, count int64, per time.Duration) int64 {
+	switch {
+	case f.isBucket():
+		return f.atOnce(count) + count*int64(elapsed)/int64(per)
+	case f == slidingLogs:
+		return count * int64(1+elapsed/per)
+	}
+	return count * int64(2+elapsed/per) // the time may begin and end part-way through a window
+}
+
+// stoppedYieldingClock never moves, and often gives up the processor, so that
+// callers overtake each other even on one core.
+func stoppedYieldingClock() ab.Option {
+	return ab.WithClock(func() time.Time {
+		if rand.N(8) == 0 {
+			runtime.Gosched()
+		}
+		return midnight
+	})
+}
+
+func inWorkers(n int, work func(worker int)) {
+	var wg sync.WaitGroup
+	for worker := range n {
+		wg.Go(func() { work(worker) })
+	}
+	wg.Wait()
+}
+
+// meanwhile calls disturb over and over, from now until the result is called.
+func meanwhile(disturb func(turn int)) (stop func()) {
+	var stopped atomic.Bool
+	var wg sync.WaitGroup
+	wg.Go(func() {
+		for turn := 0; !stopped.Load(); turn++ {
+			disturb(turn)
+			runtime.Gosched()
+		}
+	})
+	return func() {
+		stopped.Store(true)
+		wg.Wait()
+	}
+}
+
+// workFor calls work over and over in each worker, for stressTime and then
+// until enough has happened, however loaded the machine.
+func workFor(t *testing.T, enough func() bool, work func(turn int)) {
+	start := time.Now()
+	inWorkers(stressWorkers, func(int) {
+		for turn := 0; time.Since(start) < stressTime || !enough() && time.Since(start) < time.Minute; turn++ {
+			for i := range 16 {
+				work(16*turn + i)
+			}
+			runtime.Gosched()
+		}
+	})
+	require.True(t, enough(), "the race never happened")
+}
+
+// With the clock stopped, every key must get its budget exactly: one more is an
+// over-grant and one fewer a wrong refusal.
+func TestConcurrentBudgetsAreExactThroughEveryRebuild(t *testing.T) {
+	const keys, count = 5000, 4
+	forFamilies(t, allFamilies, func(t *testing.T, f family) {
+		l := limiterOf[int](t, f.limit(count, time.Minute), stoppedYieldingClock())
+		var changes atomic.Int64
+		stop := meanwhile(func(turn int) {
+			limit := f.limit(count, time.Duration(1+turn%2)*time.Hour)
+			assert.NoError(t, l.SetLimit(limit))
+			assert.NoError(t, l.SetKeyLimit(turn*31%keys, limit))
+			l.ClearKeyLimit((turn - 3) * 31 % keys)
+			l.Sweep()
+			changes.Add(1)
+		})
+		var granted [keys]atomic.Int64
+		inWorkers(stressWorkers, func(worker int) {
+			for key := 0; key < keys; key += 2 {
+				var allowed [2]bool
+				if worker%2 == 0 {
+					l.AllowEach([]int{key, key + 1}, allowed[:])
+				} else {
+					allowed = [2]bool{l.Allow(key), l.Take(key+1, 1).Allowed}
+				}
+				for i, ok := range allowed {
+					if ok {
+						granted[key+i].Add(1)
+					}
+				}
+				for changes.Load() < int64(key/500) {
+					runtime.Gosched()
+				}
+			}
+		})
+		stop()
+		for key := range granted {
+			require.Equal(t, f.atOnce(count), granted[key].Load(), "key %d", key)
+		}
+		require.Equal(t, keys, l.Len())
+	})
+}
+
+func TestConcurrentGrantsStayWithinTheLimitOnTheRealClock(t *testing.T) {
+	const hotKeys, count, per = 4, 20, 10 * time.Millisecond
+	forFamilies(t, allFamilies, func(t *testing.T, f family) {
+		start := time.Now()
+		l := limiterOf[int](t, f.limit(count, per))
+		var changes atomic.Int64
+		stop := meanwhile(func(turn int) {
+			for i := range 100 {
+				l.Allow(hotKeys + 100*turn + i)
+			}
+			l.Sweep()
+			assert.NoError(t, l.SetLimit(f.limit(count, per<<(turn%2))))
+			changes.Add(1)
+		})
+		var granted [hotKeys]atomic.Int64
+		workFor(t, func() bool {
+			return changes.Load() > 10 && granted[0].Load() > 2*count && l.Stats().Evictions > 0
+		}, func(turn int) {
+			if l.Allow(turn % hotKeys) {
+				granted[turn%hotKeys].Add(1)
+			}
+		})
+		stop()
+		for key := range granted {
+			require.LessOrEqual(t, granted[key].Load(), f.mostIn(time.Since(start), count, per))
+		}
+	})
+}
+
+// Two cores' readings of the clock can be slightly out of order, which must
+// not look like debt, even at a window's edge.
+func TestConcurrentCallersWithBudgetAreNeverRefused(t *testing.T) {
+	forFamilies(t, burstFamilies, func(t *testing.T, f family) {
+		l := limiterOf[int](t, f.limit(1_000_000, time.Millisecond))
+		var refused atomic.Int64
+		workFor(t, func() bool { return true }, func(turn int) {
+			if turn%2 == 0 && !l.Allow(0) || turn%2 == 1 && !l.Take(0, 1).Allowed {
+				refused.Add(1)
+			}
+		})
+		require.Zero(t, refused.Load())
+	})
+}
+
+func TestConcurrentFloodForgivesNoOne(t *testing.T) {
+	const maxKeys, floodKeys, count = 3000, 12_000, 2
+	forFamilies(t, allFamilies, func(t *testing.T, f family) {
+		l := limiterOf[int](t, f.limit(count, time.Hour), ab.WithMaxKeys(maxKeys), stoppedYieldingClock())
+		const drained, rested = -1, -2
+		require.True(t, l.AllowN(drained, count))
+		require.True(t, l.Allow(rested))
+		want := l.Peek(rested, 1)
+		stop := meanwhile(func(int) {
+			assert.False(t, l.Allow(drained))
+			assert.Equal(t, want, l.Peek(rested, 1))
+			l.Sweep()
+		})
+		var granted [floodKeys]atomic.Int64
+		inWorkers(stressWorkers/2, func(int) {
+			for key := range floodKeys {
+				if l.Allow(key) {
+					granted[key].Add(1)
+				}
+			}
+		})
+		stop()
+		for key := range granted {
+			require.LessOrEqual(t, granted[key].Load(), f.atOnce(count), "key %d", key)
+		}
+		require.InDelta(t, maxKeys, l.Len(), stressWorkers)
+		require.Positive(t, l.Stats().Overflowed)
+	})
+}
+
+func TestConcurrentWaitersWithCancellations(t *testing.T) {
+	const count, per = 5, 5 * time.Millisecond
+	forFamilies(t, allFamilies, func(t *testing.T, f family) {
+		start := time.Now()
+		l := limiterOf[int](t, f.limit(count, per))
+		stop := meanwhile(func(turn int) {
+			assert.NoError(t, l.SetLimit(f.limit(count, per<<(turn%2))))
+			time.Sleep(time.Millisecond)
+		})
+		var served, cancelled atomic.Int64
+		workFor(t, func() bool { return served.Load() > 10*count && cancelled.Load() > 10 }, func(int) {
+			// Not a deadline, which a waiter would see coming.
+			ctx, cancel := context.WithCancel(t.Context())
+			defer cancel()
+			defer time.AfterFunc(rand.N(2*per), cancel).Stop()
+			switch err := l.Wait(ctx, 0); {
+			case err == nil:
+				served.Add(1)
+			case errors.Is(err, context.Canceled):
+				cancelled.Add(1)
+			default:
+				assert.ErrorIs(t, err, ab.ErrQueueFull)
+			}
+		})
+		stop()
+		require.LessOrEqual(t, served.Load(), f.mostIn(time.Since(start), count, per))
+
+		// No waiter that left is still counted, or still holds up the line.
+		require.Eventually(t, func() bool { return l.Peek(0, 1).ResetAfter == 0 }, time.Minute, time.Millisecond)
+		require.NoError(t, l.WaitN(t.Context(), 0, count))
+	})
+}
+
+// Every method at once, at the cap, for the race detector and for deadlocks.
+// Afterwards the limiter must empty by itself.
+func TestConcurrentUseOfEverythingLeavesNothingBehind(t *testing.T) {
+	const hotKeys, per = 4, 2 * time.Millisecond
+	var limiters []*ab.Limiter[int]
+	forFamilies(t, allFamilies, func(t *testing.T, f family) {
+		l := limiterOf[int](t, f.limit(4, per), ab.WithMaxKeys(16), ab.WithDecisionCounts())
+		limiters = append(limiters, l)
+		limits := []ab.Limit{f.limit(4, per), f.limit(8, 2*per), f.limit(0, per), ab.Unlimited()}
+		anyLimit := func() ab.Limit { return limits[rand.N(len(limits))] }
+		methods := []func(key int){
+			func(key int) { l.Allow(key) },
+			func(key int) { l.Peek(key, 2) },
+			func(key int) { l.AllowEach([]int{key, rand.Int(), key}, make([]bool, 3)) },
+			func(key int) { l.Reserve(key, 2, per).Settle(rand.Int64N(4)) },
+			func(key int) { l.Charge(key, 1) },
+			func(key int) { l.Refund(key, 1) },
+			func(key int) { l.Reset(key) },
+			func(key int) { _ = l.Pause(key, per) },
+			func(key int) { ab.TakeAll(l.Claim(key, 1), l.Claim(rand.N(hotKeys), 1)) },
+			func(key int) {
+				ctx, cancel := context.WithTimeout(t.Context(), per)
+				defer cancel()
+				_ = l.Wait(ctx, key)
+			},
+			func(key int) { assert.NoError(t, l.SetKeyLimit(key%hotKeys, anyLimit())) },
+			func(key int) { l.ClearKeyLimit(key) },
+			func(int) { assert.NoError(t, l.SetLimit(anyLimit())) },
+			func(int) { l.Sweep() },
+			func(int) {
+				for range 32 {
+					l.Take(rand.Int(), 1)
+				}
+			},
+		}
+		workFor(t, func() bool { s := l.Stats(); return s.Overflowed > 0 && s.Evictions > 0 }, func(int) {
+			methods[rand.N(len(methods))](rand.N(2 * hotKeys))
+		})
+		for key := range 2 * hotKeys {
+			l.ClearKeyLimit(key)
+			l.Reset(key)
+		}
+	})
+	for _, l := range limiters {
+		require.Eventually(t, func() bool { return l.Len() == 0 }, time.Minute, 10*time.Millisecond, "%v", l.Limit())
+	}
+}

@@ -1,0 +1,367 @@
+//go:build interleave
+
+package atomicbucket_test
+
+import (
+	"slices"
+	"time"
+
+	ab "github.com/atomicbucket/atomicbucket"
+	"github.com/atomicbucket/atomicbucket/internal/interleave/history"
+)
+
+// acts is the vocabulary of plots.
+type acts struct{}
+
+func (acts) call(verb history.Verb, key raceKey, cost int64, limit ab.Limit) func(*actor) {
+	return func(a *actor) { a.Do(history.Call{Verb: verb, Key: key.value(), Cost: cost, Limit: limit}) }
+}
+
+func (do acts) on(verb history.Verb, key raceKey) func(*actor) {
+	return do.call(verb, key, 1, ab.Limit{})
+}
+
+// deciding also notes a second reading of the clock, which where nothing is
+// rebuilt is a second attempt.
+func (do acts) deciding(verb history.Verb, key raceKey) func(*actor) {
+	return func(a *actor) {
+		do.on(verb, key)(a)
+		a.note(retried, a.clockReads > 1)
+	}
+}
+
+func (do acts) allow(key raceKey) func(*actor)   { return do.deciding(history.Allow, key) }
+func (do acts) take(key raceKey) func(*actor)    { return do.deciding(history.Take, key) }
+func (do acts) peek(key raceKey) func(*actor)    { return do.deciding(history.Peek, key) }
+func (do acts) reserve(key raceKey) func(*actor) { return do.on(history.Reserve, key) }
+func (do acts) cancel(key raceKey) func(*actor)  { return do.on(history.Cancel, key) }
+func (do acts) charge(key raceKey) func(*actor)  { return do.on(history.Charge, key) }
+func (do acts) refund(key raceKey) func(*actor)  { return do.on(history.Refund, key) }
+func (do acts) reset(key raceKey) func(*actor)   { return do.on(history.Reset, key) }
+func (do acts) unpin(key raceKey) func(*actor)   { return do.on(history.ClearKeyLimit, key) }
+
+func (do acts) drain(key raceKey) func(*actor) {
+	return do.call(history.Take, key, 2, ab.Limit{})
+}
+
+func (do acts) pin(key raceKey, limit ab.Limit) func(*actor) {
+	return do.call(history.SetKeyLimit, key, 0, limit)
+}
+
+func (do acts) setLimit(limit ab.Limit) func(*actor) {
+	return do.call(history.SetLimit, keyA, 0, limit)
+}
+
+func (acts) allowEach(keys ...raceKey) func(*actor) {
+	var values []uint64
+	for _, key := range keys {
+		values = append(values, key.value())
+	}
+	return func(a *actor) { a.AllowEach(values...) }
+}
+
+func (acts) tick(d time.Duration) func(*actor) { return func(a *actor) { a.Advance(d) } }
+
+func (acts) sweep(a *actor) { a.Limiter.Sweep() }
+
+// others adds n keys that are not recorded.
+func (acts) others(n int) func(*actor) {
+	return func(a *actor) {
+		for _, key := range raceKeys().colliding[:n] {
+			a.Limiter.Allow(key)
+		}
+	}
+}
+
+// fill adds keys until the next would rebuild the shard, and it holds at least some.
+func (acts) fill(keys []uint64, atLeast int) func(*actor) {
+	return func(a *actor) {
+		for i := 0; i < atLeast || a.table.Room(keyA.value()) > 0; i++ {
+			a.Limiter.Allow(keys[i])
+		}
+	}
+}
+
+func (acts) untilJustBeforeRebase(a *actor) { a.Advance(a.table.Lifetime(keyA.value()) - time.Second) }
+
+func (acts) untilJustBeforeOpening(a *actor) {
+	a.Advance(a.table.ClosedFor(keyA.value()) - time.Second)
+}
+
+func (acts) widenDirectory(a *actor) { a.table.WidenDirectory() }
+
+// racesOf returns the races for an algorithm. Unless one says otherwise, the
+// limit is 2 a period and two preemptions are explored.
+func racesOf(f family) []race {
+	isLog, limit := f == slidingLogs, f.limit
+	races := slices.Concat(wordRaces(isLog), limitRaces(limit, isLog))
+	if isLog {
+		races = append(races, ringRaces(limit)...)
+	} else {
+		races = append(races, shardRaces(limit)...)
+	}
+	for i := range races {
+		r := &races[i]
+		if r.limit == (ab.Limit{}) {
+			r.limit = limit(2, racePeriod)
+		}
+		if r.preemptions == 0 {
+			r.preemptions = 2
+		}
+		if r.costly && f != tokenBuckets {
+			r.preemptions--
+		}
+	}
+	return races
+}
+
+const (
+	raceHalf = racePeriod / 2
+	raceIdle = 3 * racePeriod // leaves any key as good as new
+)
+
+// wordRaces are over one key's state. A log locks to add or evict a key.
+func wordRaces(isLog bool) []race {
+	var do acts
+	return []race{{
+		name:    "last token",
+		setUp:   plot{do.take(keyA)},
+		callers: []plot{{do.allow(keyA)}, {do.take(keyA)}, {do.tick(raceHalf), do.take(keyA)}},
+		shows:   []raceEvent{retried},
+	}, {
+		name:        "stalled over a refill",
+		setUp:       plot{do.drain(keyA)},
+		callers:     []plot{{do.allow(keyA), do.take(keyA)}, {do.tick(raceIdle), do.take(keyA), do.tick(raceHalf)}},
+		preemptions: 3,
+		costly:      isLog,
+		shows:       []raceEvent{retried},
+	}, {
+		name:        "peek",
+		setUp:       plot{do.drain(keyA)},
+		callers:     []plot{{do.peek(keyA), do.take(keyA)}, {do.charge(keyA), do.tick(raceHalf), do.take(keyA), do.tick(racePeriod), do.take(keyA)}},
+		preemptions: 3,
+		costly:      isLog,
+		shows:       []raceEvent{retried},
+	}, {
+		name:    "new keys",
+		callers: []plot{{do.take(keyA)}, {do.take(keyB), do.tick(raceHalf), do.take(keyA)}, {do.peek(keyA)}},
+		mayWait: isLog,
+	}, {
+		name:    "reset",
+		setUp:   plot{do.drain(keyA)},
+		callers: []plot{{do.take(keyA), do.take(keyA)}, {do.tick(time.Second), do.reset(keyA), do.take(keyA)}},
+		shows:   []raceEvent{retried},
+	}, {
+		name:    "reset of a new key",
+		callers: []plot{{do.take(keyA)}, {do.tick(racePeriod), do.take(keyA), do.reset(keyA)}},
+		mayWait: isLog,
+	}, {
+		name:    "refund",
+		setUp:   plot{do.drain(keyA)},
+		callers: []plot{{do.refund(keyA), do.allow(keyA)}, {do.allow(keyA), do.tick(raceHalf), do.charge(keyA)}},
+		shows:   []raceEvent{retried},
+	}, {
+		name:    "cancel",
+		setUp:   plot{do.reserve(keyA)},
+		callers: []plot{{do.cancel(keyA)}, {do.take(keyA), do.tick(time.Second), do.allow(keyA)}},
+		shows:   []raceEvent{retried},
+	}, {
+		name:    "cancel and reset",
+		setUp:   plot{do.reserve(keyA)},
+		callers: []plot{{do.cancel(keyA)}, {do.reset(keyA), do.drain(keyA)}},
+		mayWait: true,
+	}, {
+		name:    "reset and the first reservation",
+		setUp:   plot{do.take(keyA), do.tick(raceIdle)},
+		callers: []plot{{do.reserve(keyA)}, {do.reset(keyA)}},
+		then:    plot{do.drain(keyA), do.cancel(keyA)},
+	}, {
+		name:    "batch",
+		setUp:   plot{do.take(keyA), do.drain(keyB)},
+		callers: []plot{{do.allowEach(keyA, keyB, keyA)}, {do.reset(keyB), do.tick(racePeriod), do.take(keyA)}},
+	}, {
+		name:    "batch stalled over a reset",
+		setUp:   plot{do.drain(keyA)},
+		callers: []plot{{do.allowEach(keyA)}, {do.tick(racePeriod), do.reset(keyA)}},
+	}, {
+		name:    "batch stalled over a refund",
+		setUp:   plot{do.drain(keyA)},
+		callers: []plot{{do.allowEach(keyA)}, {do.tick(raceIdle), do.take(keyA), do.refund(keyA), do.peek(keyA)}},
+	}, {
+		name:    "sweep",
+		setUp:   plot{do.take(keyA), do.tick(raceIdle)},
+		callers: []plot{{do.sweep}, {do.drain(keyA), do.take(keyB)}},
+		shows:   []raceEvent{evicted, lostRebuild},
+		mayWait: isLog,
+	}, {
+		name:    "sweep of a key that is going idle",
+		setUp:   plot{do.take(keyA)},
+		callers: []plot{{do.take(keyA)}, {do.tick(raceIdle), do.sweep, do.take(keyA)}},
+		shows:   []raceEvent{evicted},
+		mayWait: isLog,
+	}, {
+		name:    "rebase",
+		setUp:   plot{do.take(keyA), do.untilJustBeforeRebase, do.take(keyA)},
+		callers: []plot{{do.take(keyA)}, {do.tick(raceHalf), do.take(keyA)}},
+		shows:   []raceEvent{rebased, lostRebuild},
+	}}
+}
+
+type limitMaker func(count int64, per time.Duration) ab.Limit
+
+// limitRaces change a limit under a caller. Only one caller in each does so,
+// since changes run one at a time.
+func limitRaces(limit limitMaker, isLog bool) []race {
+	var do acts
+	usual, larger, slower := limit(2, racePeriod), limit(4, racePeriod), limit(1, 2*racePeriod)
+	return []race{{
+		name:    "larger limit",
+		setUp:   plot{do.take(keyA)},
+		callers: []plot{{do.setLimit(larger)}, {do.take(keyA), do.tick(raceHalf), do.take(keyA)}},
+		shows:   []raceEvent{lostRebuild},
+	}, {
+		name:    "slower limit",
+		setUp:   plot{do.drain(keyA)},
+		callers: []plot{{do.setLimit(slower)}, {do.tick(racePeriod), do.take(keyA), do.take(keyB)}},
+		shows:   []raceEvent{lostRebuild},
+		mayWait: isLog,
+	}, {
+		name:    "limit and a sweep",
+		setUp:   plot{do.take(keyA), do.take(keyB), do.tick(raceIdle), do.take(keyA)},
+		callers: []plot{{do.setLimit(larger)}, {do.sweep, do.take(keyA)}},
+		shows:   []raceEvent{lostRebuild, evicted},
+		mayWait: isLog,
+	}, {
+		name:    "limit and a cancel",
+		setUp:   plot{do.reserve(keyA)},
+		callers: []plot{{do.cancel(keyA), do.take(keyA)}, {do.setLimit(larger)}},
+		shows:   []raceEvent{lostRebuild},
+	}, {
+		name:    "through a gate",
+		setUp:   plot{do.take(keyA)},
+		callers: []plot{{do.setLimit(limit(0, racePeriod)), do.setLimit(usual)}, {do.take(keyA), do.refund(keyA)}},
+		shows:   []raceEvent{lostRebuild},
+	}, {
+		name:    "first limit",
+		limit:   ab.Unlimited(),
+		callers: []plot{{do.setLimit(usual)}, {do.take(keyA), do.drain(keyA)}},
+		mayWait: isLog,
+	}, {
+		name:    "own limit",
+		setUp:   plot{do.take(keyA)},
+		callers: []plot{{do.pin(keyA, larger)}, {do.take(keyA), do.tick(raceHalf), do.take(keyA)}},
+		shows:   []raceEvent{lostRebuild},
+	}, {
+		name:    "own limit for a new key",
+		callers: []plot{{do.pin(keyA, slower)}, {do.take(keyA), do.take(keyA)}},
+		mayWait: isLog,
+	}, {
+		name:    "own limit cleared",
+		setUp:   plot{do.pin(keyA, limit(2, time.Second)), do.take(keyA)},
+		callers: []plot{{do.unpin(keyA)}, {do.take(keyA), do.tick(time.Second), do.take(keyA)}},
+		shows:   []raceEvent{lostRebuild},
+	}, {
+		name:    "own limit while another changes",
+		setUp:   plot{do.pin(keyA, larger), do.take(keyA)},
+		callers: []plot{{do.setLimit(slower)}, {do.take(keyA), do.tick(raceHalf), do.take(keyA)}},
+		shows:   []raceEvent{lostRebuild},
+	}}
+}
+
+// shardRaces are for the algorithms that keep a key in one word.
+func shardRaces(limit limitMaker) []race {
+	var do acts
+	keys, larger := raceKeys(), limit(4, racePeriod)
+	return []race{{
+		name:    "growth",
+		setUp:   plot{do.take(keyA), do.fill(keys.colliding, 0)},
+		callers: []plot{{do.take(keyB)}, {do.take(keyA), do.tick(raceHalf), do.take(keyB)}},
+		shows:   []raceEvent{grown, lostRebuild},
+	}, {
+		name:    "growth by three",
+		costly:  true,
+		setUp:   plot{do.fill(keys.colliding, 0)},
+		callers: []plot{{do.take(keyA)}, {do.take(keyB)}, {do.take(keyA)}},
+		shows:   []raceEvent{grown, lostRebuild},
+	}, {
+		name:    "growth under a batch",
+		setUp:   plot{do.take(keyA), do.fill(keys.colliding, 0)},
+		callers: []plot{{do.allowEach(keyA, keyB, keyA)}, {do.take(keyC)}},
+		shows:   []raceEvent{grown, lostRebuild},
+	}, {
+		name:        "split",
+		setUp:       plot{do.take(keyA), do.fill(keys.scattered, ab.SplitKeys)},
+		callers:     []plot{{do.take(keyC)}, {do.take(keyA), do.take(keyB)}},
+		preemptions: 1,
+		shows:       []raceEvent{split, lostRebuild},
+	}, {
+		name:        "split and a new limit",
+		setUp:       plot{do.take(keyA), do.fill(keys.scattered, ab.SplitKeys)},
+		callers:     []plot{{do.take(keyC)}, {do.setLimit(larger)}},
+		preemptions: 1,
+		shows:       []raceEvent{split, lostRebuild},
+	}, {
+		name:    "directory",
+		setUp:   plot{do.take(keyB), do.tick(raceIdle), do.take(keyA), do.widenDirectory},
+		callers: []plot{{do.sweep}, {do.setLimit(larger)}},
+		shows:   []raceEvent{lostRebuild},
+	}, {
+		name:    "cap closing",
+		maxKeys: 2,
+		setUp:   plot{do.take(keyA), do.others(1)},
+		callers: []plot{{do.drain(keyB)}, {do.take(keyA), do.take(keyB)}},
+		pastCap: []raceKey{keyB, keyC},
+		shows:   []raceEvent{closed, overflowed, lostRebuild},
+	}, {
+		name:    "cap opening",
+		maxKeys: 2,
+		setUp:   plot{do.others(2), do.take(keyA), do.untilJustBeforeOpening},
+		callers: []plot{{do.drain(keyA)}, {do.tick(time.Second), do.take(keyA)}},
+		pastCap: []raceKey{keyA, keyB, keyC},
+		shows:   []raceEvent{opened, overflowed, lostRebuild},
+	}}
+}
+
+// ringRaces are for the sliding log.
+func ringRaces(limit limitMaker) []race {
+	var do acts
+	next := do.tick(time.Millisecond)
+	return []race{{
+		name:    "ring growth",
+		limit:   limit(5, racePeriod),
+		setUp:   plot{do.take(keyA), next, do.take(keyA), next},
+		callers: []plot{{do.take(keyA), do.take(keyA)}, {do.take(keyA), next, do.take(keyA)}},
+		shows:   []raceEvent{grown, lostRebuild},
+	}, {
+		name:  "ring lapped",
+		setUp: plot{do.take(keyA)},
+		callers: []plot{{do.take(keyA), do.peek(keyA)}, {
+			do.tick(racePeriod), do.take(keyA), do.take(keyA),
+			do.tick(racePeriod), do.take(keyA), do.take(keyA),
+			do.tick(racePeriod), do.take(keyA),
+		}},
+		shows: []raceEvent{retried},
+	}, {
+		name:    "ring evicted by a new key",
+		setUp:   plot{do.take(keyA), do.tick(raceIdle)},
+		callers: []plot{{do.take(keyB)}, {do.drain(keyA)}, {do.take(keyA)}},
+		shows:   []raceEvent{evicted, lostRebuild},
+		mayWait: true,
+	}, {
+		name:    "ring cap opening",
+		maxKeys: 1,
+		setUp:   plot{do.others(1), do.tick(raceHalf), do.take(keyA)},
+		callers: []plot{{do.take(keyA)}, {do.tick(raceHalf), do.take(keyA)}},
+		pastCap: []raceKey{keyA, keyB, keyC},
+		shows:   []raceEvent{evicted, overflowed},
+		mayWait: true,
+	}, {
+		name:    "shared ring and an own limit",
+		maxKeys: 1,
+		setUp:   plot{do.others(1), do.drain(keyA)},
+		callers: []plot{{do.take(keyB)}, {do.pin(keyB, limit(1, racePeriod))}},
+		pastCap: []raceKey{keyA, keyB, keyC},
+		shows:   []raceEvent{overflowed},
+		mayWait: true,
+	}}
+}
