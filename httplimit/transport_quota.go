@@ -116,7 +116,7 @@ func (q *quota) best(waiting int64) time.Time {
 	}
 	// At a guess, or just after a probe, a sliding counter may have earned nothing yet.
 	p := q.promises[0]
-	at = earlierOf(at, laterOf(p.guess.Add(earnOne*3/4), q.lastSent.Add(4*earnOne)))
+	at = earlierOf(at, laterOf(p.guess.Add(earnOne*5/4), q.lastSent.Add(4*earnOne)))
 	if credit == 1 && q.inFlight() == 0 && earnOne >= time.Second && !p.at.After(at) {
 		return time.Time{} // the promise will pay for a probe as soon, and its rounding costs little
 	}

@@ -27,25 +27,25 @@ type upstream struct {
 	began time.Time
 
 	mu       sync.Mutex
-	replies  []*http.Response
+	replies  []http.Response
 	arrivals []time.Duration
 	bodies   []string
 }
 
-func replying(replies ...*http.Response) *upstream {
+func replying(replies ...http.Response) *upstream {
 	return &upstream{began: time.Now(), replies: replies}
 }
 
 // reply takes header names and values in turn.
-func reply(status int, fields ...string) *http.Response {
-	resp := &http.Response{StatusCode: status, Header: http.Header{}, Body: http.NoBody}
+func reply(status int, fields ...string) http.Response {
+	resp := http.Response{StatusCode: status, Header: http.Header{}, Body: http.NoBody}
 	for i := 0; i < len(fields); i += 2 {
 		resp.Header.Add(fields[i], fields[i+1])
 	}
 	return resp
 }
 
-func comeBackIn(seconds string) *http.Response {
+func comeBackIn(seconds string) http.Response {
 	return reply(http.StatusTooManyRequests, "Retry-After", seconds)
 }
 
@@ -58,9 +58,9 @@ func (u *upstream) RoundTrip(req *http.Request) (*http.Response, error) {
 		u.bodies = append(u.bodies, string(body))
 	}
 	if len(u.replies) == 0 {
-		return reply(http.StatusOK), nil
+		return new(reply(http.StatusOK)), nil
 	}
-	resp := u.replies[0]
+	resp := &u.replies[0]
 	u.replies = u.replies[1:]
 	return resp, nil
 }
@@ -160,7 +160,7 @@ func TestTransportObeysRetryAfter(t *testing.T) {
 }
 
 func TestTransportStopsButDoesNotRepeat(t *testing.T) {
-	for wait, refusal := range map[float64]*http.Response{
+	for wait, refusal := range map[float64]http.Response{
 		7: reply(http.StatusForbidden, "Retry-After", "7"),
 		1: reply(http.StatusTooManyRequests),
 	} {
@@ -364,4 +364,16 @@ func TestTransportRepeatsABodyOnLoopback(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, "text", string(echo))
 	assert.EqualValues(t, 2, attempts.Load())
+}
+
+func TestTinyMaxWaitLeavesThePacingToLimiter(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		began := time.Now()
+		u := newUsage(t, atomicbucket.TokenBucket(100, time.Second, 2), httplimit.RateLimitDraft6)
+		transport := &httplimit.Transport{Base: distant(u, time.Millisecond), Limiter: limiterOf(t, "100/s burst 1"), MaxWait: time.Nanosecond}
+		for range 100 {
+			gets(t, transport, http.StatusOK)
+		}
+		assert.Less(t, time.Since(began), time.Second)
+	})
 }

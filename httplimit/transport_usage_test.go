@@ -113,7 +113,7 @@ func TestTransportUsesTheLimitWithoutBeingRefused(t *testing.T) {
 		burst          int64
 		phase          time.Duration // of the first request, in the window
 	}{
-		{time.Second, time.Millisecond / 2, 20, 0},
+		{time.Second, time.Millisecond / 10, 20, 0},
 		{time.Second, time.Millisecond / 2, 8, 930 * time.Millisecond},
 		{time.Minute, 50 * time.Millisecond, 20, 22 * time.Second},
 	} {
