@@ -36,8 +36,8 @@ func Example() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer conn.Close()
-	go server.Serve(listener)
+	defer func() { _ = conn.Close() }()
+	go func() { _ = server.Serve(listener) }()
 	defer server.Stop()
 
 	for range 3 {
@@ -63,5 +63,5 @@ func ExampleUnaryClientInterceptor() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer conn.Close()
+	defer func() { _ = conn.Close() }()
 }
