@@ -266,32 +266,3 @@ func TestOnlyBytesThatMovedAreCharged(t *testing.T) {
 		assert.EqualValues(t, 975, budget.Peek(1).Remaining)
 	})
 }
-
-// BenchmarkAccuracy moves two seconds' worth past a drained bucket on the real
-// clock, and reports how far the rate was from the limit. Run it with -benchtime 1x.
-func BenchmarkAccuracy(b *testing.B) {
-	for _, rate := range []int64{1e4, 1e6, 1e8, 1e9} {
-		for _, burst := range []int64{1, rate / 100, rate} {
-			for _, size := range []int{512, 4 << 20} {
-				b.Run(fmt.Sprintf("rate=%d/burst=%d/buffer=%d", rate, burst, size), func(b *testing.B) {
-					var wg sync.WaitGroup
-					var report sync.Mutex
-					for side, paced := range copiers {
-						budget, buffer := newBucket(b, atomicbucket.TokenBucket(rate, time.Second, burst)), make([]byte, size)
-						wg.Go(func() {
-							budget.Charge(burst)
-							began := time.Now()
-							n, err := paced(b.Context(), io.Discard, io.LimitReader(endless{}, 2*rate), budget, buffer)
-							achieved := float64(n) / time.Since(began).Seconds()
-							assert.NoError(b, err)
-							report.Lock()
-							defer report.Unlock()
-							b.ReportMetric(100*(achieved/float64(rate)-1), side+"-%")
-						})
-					}
-					wg.Wait()
-				})
-			}
-		}
-	}
-}
