@@ -73,14 +73,14 @@ func TestALeakyReservationReportsTheRoomInTheQueue(t *testing.T) {
 var onePerSecond = []ab.Limit{ab.TokenBucket(1, time.Second, 1), ab.LeakyBucket(1, time.Second, 1000)}
 
 // tellPaced tells a story on both buckets, just drained and granting once a second.
-func tellPaced(t *testing.T, test func(s story), opts ...ab.Option) {
+func tellPaced(t *testing.T, test func(s story)) {
 	t.Helper()
 	for _, limit := range onePerSecond {
 		t.Run(limit.Algorithm().String(), func(t *testing.T) {
 			tell(t, limit, func(s story) {
 				s.grants(1)
 				test(s)
-			}, opts...)
+			})
 		})
 	}
 }
@@ -91,6 +91,16 @@ func TestACancelledSlotIsNotGivenOutTwice(t *testing.T) {
 		s.reserves(1, 2*time.Second)
 		first.Cancel()
 		s.reserves(1, 3*time.Second)
+	})
+}
+
+func TestAReservationSettledBeforeItIsDueKeepsItsSlot(t *testing.T) {
+	tell(t, ab.TokenBucket(1, time.Second, 10), func(s story) {
+		first, second := s.reserves(10, 0), s.reserves(10, 10*time.Second)
+		second.Settle(1)
+		s.at(time.Second)
+		first.Cancel()
+		require.False(s, s.at(10*time.Second).AllowN(10), "the second reservation goes now too")
 	})
 }
 

@@ -122,6 +122,10 @@ func (b bucket) giveBack(r Reservation, n int64) ledger {
 	if alone.high.Sign() == 0 {
 		return b
 	}
+	if n < r.cost && b.now < r.made+int64(r.Delay) {
+		b.low = excess(b.low, whole(n)) // the rest still goes when it is due, so nothing need come back
+		return b
+	}
 	moved, tick, full := sub(b.returned, alone.returned), b.limit.refill(1), b.threshold(0)
 	disturbed := b.changes != alone.changes
 	surely, likely, atMost := excess(alone.low, moved), excess(alone.level, moved), alone.high
