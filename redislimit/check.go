@@ -16,6 +16,8 @@ type check struct {
 
 // TakeContext spends n of key's budget if it is there. The error is ctx's or,
 // under [ReturnError], [ErrUnavailable]; a refusal is not an error.
+// A check that is already on its way when ctx is cancelled may still be
+// counted, and may take until the time-out to return.
 func (l *Limiter[K]) TakeContext(ctx context.Context, key K, n int64) (atomicbucket.Decision, error) {
 	return l.decide(ctx, check{op: opTake, n: n}, key)
 }

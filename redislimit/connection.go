@@ -44,6 +44,13 @@ type connection struct {
 	outage                   atomic.Pointer[error] // its cause, or nil; written under mu
 	calls, failures, outages atomic.Uint64
 
+	batching sync.Mutex
+	forming  *batch
+	inFlight atomic.Int64
+	// punctual says that a lone call will keep to its deadline: the client is
+	// this limiter's alone, has one server, and has not failed since it was last probed.
+	punctual atomic.Bool
+
 	life       context.Context
 	end        context.CancelFunc
 	goroutines group
@@ -68,6 +75,7 @@ func (c *connection) open(rawURL, redisKey string) error {
 	}
 	c.dial = func() (rueidis.Client, error) { return rueidis.NewClient(option) }
 	if err = c.connect(); err == nil {
+		c.trust()
 		return nil
 	}
 	for _, refusal := range []string{"WRONGPASS", "NOAUTH", "DB index is out of range"} {
@@ -84,11 +92,16 @@ func (c *connection) open(rawURL, redisKey string) error {
 func clientOption(rawURL string) (rueidis.ClientOption, error) {
 	rawURL = strings.TrimSpace(rawURL)
 	option, err := rueidis.ParseURL(rawURL)
+	parts, urlErr := url.Parse(rawURL)
+	switch {
+	// Parsers quote what they cannot read, which may be the password. And one
+	// with a bare # or ? would be taken for the host, dialled and logged.
+	case urlErr != nil, err != nil && strings.ContainsAny(rawURL, "@="), strings.Contains(parts.RawQuery+parts.Fragment, "@"):
+		err = errors.New("check its scheme, port, database and parameters, and percent-encode any punctuation in the password")
+	case err == nil && parts.Host == "" && parts.Scheme != "unix":
+		err = errors.New("it names no host")
+	}
 	if err != nil {
-		// Parsers quote what they cannot read, and that may be the password.
-		if _, quotesURL := errors.AsType[*url.Error](err); quotesURL || strings.Contains(rawURL, "@") {
-			err = errors.New("check its scheme, port and database, and percent-encode any punctuation in the password")
-		}
 		return option, fmt.Errorf("redislimit: not a URL like redis://user:password@host:6379/0: %w", err)
 	}
 	option.DisableCache = true
@@ -96,6 +109,7 @@ func clientOption(rawURL string) (rueidis.ClientOption, error) {
 	if option.Dialer.Timeout == 0 {
 		option.Dialer.Timeout = connectTimeout
 	}
+	option.Sentinel.Dialer, option.Sentinel.TLSConfig = option.Dialer, option.TLSConfig
 	return option, nil
 }
 
@@ -110,6 +124,11 @@ func (c *connection) connect() error {
 	return err
 }
 
+// trust records that the server has just answered in time.
+func (c *connection) trust() {
+	c.punctual.Store(c.dial != nil && (*c.client.Load()).Mode() == rueidis.ClientModeStandalone)
+}
+
 // down returns the cause of the current outage, or nil.
 func (c *connection) down() error {
 	if cause := c.outage.Load(); cause != nil {
@@ -118,58 +137,14 @@ func (c *connection) down() error {
 	return nil
 }
 
-// run sends one request, once: rueidis repeats a script only after NOSCRIPT or
-// a cluster redirection, and then it has not run.
-//
-// The call has a goroutine of its own for two reasons. rueidis ignores a
-// context while its queue is full or another caller dials. And a call that
-// its caller abandons must still time out, or callers with short deadlines
-// would never notice an outage.
-func (c *connection) run(ctx context.Context, r *rule, redisKey string, req request) (reply, error) {
-	if err := c.down(); err != nil {
-		return reply{}, err
-	}
-	var (
-		rep reply
-		err error
-	)
-	call, finish := context.WithTimeoutCause(context.Background(), c.timeout, errTimeout)
-	started := c.goroutines.start(func() {
-		rep, err = c.exec(call, r, redisKey, req)
-		finish()
-		if err != nil {
-			c.failures.Add(1)
-			c.suspect(redisKey, err)
-		}
-	})
-	if !started {
-		finish()
-		return reply{}, errClosed
-	}
-	select {
-	case <-ctx.Done():
-		return reply{}, context.Cause(ctx)
-	case <-call.Done():
-	}
-	if errors.Is(context.Cause(call), errTimeout) {
-		return reply{}, errTimeout
-	}
-	return rep, err
+// fail records a failed call on redisKey.
+func (c *connection) fail(redisKey string, cause error) {
+	c.failures.Add(1)
+	c.punctual.Store(false)
+	c.goroutines.start(func() { c.suspect(redisKey, cause) })
 }
 
-func (c *connection) exec(ctx context.Context, r *rule, redisKey string, req request) (reply, error) {
-	c.calls.Add(1)
-	packed, err := r.script.Exec(ctx, *c.client.Load(), []string{redisKey}, []string{r.encode(req)}).ToString()
-	if errors.Is(err, context.DeadlineExceeded) {
-		err = errTimeout // not to be mistaken for the caller's deadline
-	}
-	if err != nil {
-		return reply{}, err
-	}
-	return decode(packed)
-}
-
-// suspect records a failed call on redisKey. Unless another goroutine is doing
+// suspect counts a failure against the server. Unless another goroutine is doing
 // so, it then probes that key's node until it answers or the limiter closes.
 func (c *connection) suspect(redisKey string, cause error) {
 	c.mu.Lock()
@@ -209,6 +184,7 @@ func (c *connection) settle(err error) bool {
 		c.announce(nil)
 	}
 	c.strikes, c.probing = 0, false
+	c.trust()
 	return true
 }
 

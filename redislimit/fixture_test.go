@@ -3,9 +3,7 @@ package redislimit_test
 import (
 	"context"
 	"crypto/sha1"
-	"errors"
 	"fmt"
-	"os"
 	"strconv"
 	"strings"
 	"sync"
@@ -34,7 +32,7 @@ type server struct {
 func startProcess(t *testing.T, config ...string) *redisserver.Server {
 	t.Helper()
 	s, err := redisserver.Start(t.TempDir(), config...)
-	if errors.Is(err, redisserver.ErrNotInstalled) && os.Getenv("CI") != "true" {
+	if maySkip(err) {
 		t.Skip(err)
 	}
 	require.NoError(t, err)
@@ -140,6 +138,13 @@ func (s *server) timeMachine(t *testing.T) *timeMachine {
 func (m *timeMachine) now() time.Time          { return time.UnixMicro(m.micros.Load()) }
 func (m *timeMachine) set(d time.Duration)     { m.micros.Store(epoch.Add(d).UnixMicro()) }
 func (m *timeMachine) advance(d time.Duration) { m.micros.Add(d.Microseconds()) }
+
+func (m *timeMachine) DoMulti(ctx context.Context, cmds ...rueidis.Completed) (results []rueidis.RedisResult) {
+	for _, cmd := range cmds {
+		results = append(results, m.Do(ctx, cmd))
+	}
+	return results
+}
 
 func (m *timeMachine) Do(ctx context.Context, cmd rueidis.Completed) rueidis.RedisResult {
 	words := cmd.Commands()

@@ -1,14 +1,13 @@
 package redislimit
 
 import (
+	"crypto/sha1"
 	"embed"
 	"encoding/binary"
 	"fmt"
 	"math"
 	"math/big"
 	"time"
-
-	"github.com/redis/rueidis"
 
 	"github.com/atomicbucket/atomicbucket"
 	"github.com/atomicbucket/atomicbucket/internal/intmath"
@@ -19,20 +18,23 @@ var luaFiles embed.FS
 
 // scriptParts lists the files that follow lua/request.lua in each algorithm's script.
 var scriptParts = map[atomicbucket.Algorithm][]string{
-	atomicbucket.AlgorithmTokenBucket:    {"bucket", "ledger"},
-	atomicbucket.AlgorithmLeakyBucket:    {"leaky", "bucket", "ledger"},
-	atomicbucket.AlgorithmFixedWindow:    {"window", "ledger"},
-	atomicbucket.AlgorithmSlidingCounter: {"counter", "ledger"},
+	atomicbucket.AlgorithmTokenBucket:    {"ledger_read", "bucket", "ledger_update"},
+	atomicbucket.AlgorithmLeakyBucket:    {"ledger_read", "leaky", "bucket", "ledger_update"},
+	atomicbucket.AlgorithmFixedWindow:    {"ledger_read", "window", "ledger_update"},
+	atomicbucket.AlgorithmSlidingCounter: {"ledger_read", "counter", "ledger_update"},
 	atomicbucket.AlgorithmSlidingLog:     {"log"},
 }
 
-func scriptSource(algorithm atomicbucket.Algorithm) string {
+// A script is an algorithm in Lua, and the name by which a server caches it.
+type script struct{ source, sha string }
+
+func scriptOf(algorithm atomicbucket.Algorithm) *script {
 	var source []byte
 	for _, part := range append([]string{"request"}, scriptParts[algorithm]...) {
 		text, _ := luaFiles.ReadFile("lua/" + part + ".lua") // embedded, so present
 		source = append(source, text...)
 	}
-	return string(source)
+	return &script{string(source), fmt.Sprintf("%x", sha1.Sum(source))}
 }
 
 const (
@@ -47,7 +49,7 @@ const (
 // A rule is a counting limit in the scripts' terms: count every per microseconds.
 type rule struct {
 	limit  atomicbucket.Limit
-	script *rueidis.Lua
+	script *script
 	count  int64
 	per    int64
 }
@@ -63,7 +65,7 @@ func newRule(limit atomicbucket.Limit) (*rule, error) {
 	if per%time.Microsecond != 0 && (!r.isBucket() || r.per > maxNumber) {
 		return nil, fmt.Errorf("redislimit: %v per is %v, must be whole microseconds for Redis to count it exactly", limit.Algorithm(), per)
 	}
-	r.script = rueidis.NewLuaScript(scriptSource(limit.Algorithm()))
+	r.script = scriptOf(limit.Algorithm())
 	return r, nil
 }
 

@@ -25,8 +25,12 @@ func (l *Limiter[K]) WaitN(ctx context.Context, key K, n int64) error {
 	if !s.counting || !s.rule.spendable(n) {
 		return l.waitUncounted(ctx, s, key, n)
 	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
 	if l.lines.empty() || !l.lines.has(l.redisKey(s.limit.Algorithm(), key)) {
-		if d, err := l.TakeContext(ctx, key, n); d.Allowed || err != nil {
+		// The reply is awaited even if ctx ends, so that an error has spent nothing.
+		if d, err := l.TakeContext(context.Background(), key, n); d.Allowed || err != nil {
 			return err
 		}
 	}

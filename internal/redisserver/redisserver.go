@@ -24,6 +24,8 @@ var ErrNotInstalled = errors.New("neither redis-server nor valkey-server is on P
 // Server is one server process, which keeps its port across restarts.
 type Server struct {
 	Host, Port string
+	// BusPort is where it listens for the other nodes of a cluster.
+	BusPort string
 
 	program, dir string
 	args         []string
@@ -52,8 +54,8 @@ func Start(dir string, config ...string) (*Server, error) {
 		if ports, err = freePorts(s.Host, 2); err != nil {
 			return nil, err
 		}
-		s.Port = ports[0]
-		base := fmt.Sprintf("bind %s\nport %s\ncluster-port %s\nsave \"\"\nlogfile server.log", s.Host, s.Port, ports[1])
+		s.Port, s.BusPort = ports[0], ports[1]
+		base := fmt.Sprintf("bind %s\nport %s\ncluster-port %s\nsave \"\"\nlogfile server.log", s.Host, s.Port, s.BusPort)
 		if err = os.WriteFile(file, []byte(base+text), 0o600); err != nil {
 			return nil, err
 		}

@@ -19,46 +19,48 @@ local function timeUntil(target, x, y, _, count, per)
   return whole + ceil((part + y) / count)
 end
 
-local function refund(x, y, cost)
-  if x < cost then return 0, 0 end
-  return x - cost, y
-end
-
-local function charge(x, y, cost)
-  local most, part = mulDiv(MAX_DEBT, count, per)
-  most = most + burst
-  if most >= MAX_NUMBER then most, part = MAX_NUMBER, 0 end
-  x = x + cost
-  if x > most or x == most and y > part then return most, part end
-  return x, y
-end
-
--- cancel returns what has not refilled of n, the last tokens of a grant that
--- left thenX and thenY. Tokens refill in the order in which they were spent, so
--- those returned since may have brought their turn forward. A booking behind
--- them keeps its place, so then nothing returns.
-local function cancel(x, y, grantedAt, now, thenX, thenY, returnedSince)
-  local aloneX, aloneY = age(thenX, thenY, grantedAt, now, count, per)
-  local bookedOn = x > aloneX or x == aloneX and y > aloneY
-  if bookedOn and used(x, y) > (paced and 0 or burst) then return x, y end
-
-  thenX = thenX - returnedSince
-  if thenX < n then thenX, thenY = n, 0 end
-  local leftX, leftY = age(thenX, thenY, grantedAt, now, count, per)
-  if leftX >= n then return refund(x, y, n) end
-  if y < leftY then x, y = x - 1, y + per end
-  return refund(x, y - leftY, leftX)
-end
-
--- convert keeps what was spent under another limit, up to this burst plus any debt.
-local function convert(x, y, now, oldPer, oldBurst)
-  local whole, part = mulDiv(y, per, oldPer)
-  y = part > 0 and whole + 1 or whole
-  if x >= oldBurst then
-    x = min(x, x - oldBurst + burst)
-  elseif x >= burst then
-    return burst, 0
+if adjusting then
+  function refund(x, y, cost)
+    if x < cost then return 0, 0 end
+    return x - cost, y
   end
-  if y == per then x, y = x + 1, 0 end
-  return charge(x, y, 0)
+
+  function charge(x, y, cost)
+    local most, part = mulDiv(MAX_DEBT, count, per)
+    most = most + burst
+    if most >= MAX_NUMBER then most, part = MAX_NUMBER, 0 end
+    x = x + cost
+    if x > most or x == most and y > part then return most, part end
+    return x, y
+  end
+
+  -- cancel returns what has not refilled of n, the last tokens of a grant that
+  -- left thenX and thenY. Tokens refill in the order in which they were spent, so
+  -- those returned since may have brought their turn forward. A booking behind
+  -- them keeps its place, so then nothing returns.
+  function cancel(x, y, grantedAt, now, thenX, thenY, returnedSince)
+    local aloneX, aloneY = age(thenX, thenY, grantedAt, now, count, per)
+    local bookedOn = x > aloneX or x == aloneX and y > aloneY
+    if bookedOn and used(x, y) > (paced and 0 or burst) then return x, y end
+
+    thenX = thenX - returnedSince
+    if thenX < n then thenX, thenY = n, 0 end
+    local leftX, leftY = age(thenX, thenY, grantedAt, now, count, per)
+    if leftX >= n then return refund(x, y, n) end
+    if y < leftY then x, y = x - 1, y + per end
+    return refund(x, y - leftY, leftX)
+  end
+
+  -- convert keeps what was spent under another limit, up to this burst plus any debt.
+  function convert(x, y, now, oldPer, oldBurst)
+    local whole, part = mulDiv(y, per, oldPer)
+    y = part > 0 and whole + 1 or whole
+    if x >= oldBurst then
+      x = min(x, x - oldBurst + burst)
+    elseif x >= burst then
+      return burst, 0
+    end
+    if y == per then x, y = x + 1, 0 end
+    return charge(x, y, 0)
+  end
 end

@@ -19,23 +19,25 @@ local function timeUntil(target, x, y, now, count, per)
   return max(toEdge - mulDiv(target - x, per, y), 0)
 end
 
-local function charge(x, y, cost, now)
-  return x + min(cost, max(count - used(x, y, now, per), 0)), y
-end
+if adjusting then
+  function charge(x, y, cost, now)
+    return x + min(cost, max(count - used(x, y, now, per), 0)), y
+  end
 
-local function refund(x, y, cost)
-  return max(x - cost, 0), max(y - max(cost - x, 0), 0)
-end
+  function refund(x, y, cost)
+    return max(x - cost, 0), max(y - max(cost - x, 0), 0)
+  end
 
--- cancel never credits a later window.
-local function cancel(x, y, grantedAt, now)
-  if grantedAt < now - now % per then return x, y end
-  return max(x - n, 0), y
-end
+  -- cancel never credits a later window.
+  function cancel(x, y, grantedAt, now)
+    if grantedAt < now - now % per then return x, y end
+    return max(x - n, 0), y
+  end
 
--- convert keeps both windows if they fit this limit, and else what they weigh.
-local function convert(x, y, now, oldPer)
-  local weight = used(x, y, now, oldPer)
-  if oldPer == per and weight <= count and y <= count then return x, y end
-  return min(weight, count), 0
+  -- convert keeps both windows if they fit this limit, and else what they weigh.
+  function convert(x, y, now, oldPer)
+    local weight = used(x, y, now, oldPer)
+    if oldPer == per and weight <= count and y <= count then return x, y end
+    return min(weight, count), 0
+  end
 end

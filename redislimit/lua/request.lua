@@ -23,7 +23,7 @@ local clock = time[1] * 1e6 + time[2]
 
 -- Numbers go to commands as text, since some servers would write 1e+6.
 local function text(number)
-  return string.format('%d', number)
+  return string.format('%.0f', number)
 end
 
 -- mulDiv returns the quotient and remainder of a * b / c, exactly.

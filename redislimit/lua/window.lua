@@ -14,21 +14,23 @@ local function timeUntil(target, x, _, now, count, per)
   return ceil((x - target) / count) * per - now % per
 end
 
-local function charge(x, _, cost)
-  return min(x + cost, (floor(MAX_DEBT / per) + 1) * count, MAX_NUMBER), 0
-end
+if adjusting then
+  function charge(x, _, cost)
+    return min(x + cost, (floor(MAX_DEBT / per) + 1) * count, MAX_NUMBER), 0
+  end
 
-local function refund(x, _, cost)
-  return max(x - cost, 0), 0
-end
+  function refund(x, _, cost)
+    return max(x - cost, 0), 0
+  end
 
--- cancel never credits a later window, as it would by lowering a debt.
-local function cancel(x, y, grantedAt, now)
-  if grantedAt < now - now % per or x > count then return x, y end
-  return refund(x, y, n)
-end
+  -- cancel never credits a later window, as it would by lowering a debt.
+  function cancel(x, y, grantedAt, now)
+    if grantedAt < now - now % per or x > count then return x, y end
+    return refund(x, y, n)
+  end
 
--- convert keeps what was spent under another limit, up to this count plus any debt.
-local function convert(x, _, _, _, oldBurst)
-  return charge(0, 0, min(x, burst + max(x - oldBurst, 0)))
+  -- convert keeps what was spent under another limit, up to this count plus any debt.
+  function convert(x, _, _, _, oldBurst)
+    return charge(0, 0, min(x, burst + max(x - oldBurst, 0)))
+  end
 end

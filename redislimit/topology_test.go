@@ -1,0 +1,128 @@
+package redislimit_test
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/atomicbucket/atomicbucket/redislimit"
+)
+
+func (s *server) says(text string, command ...string) func() bool {
+	return func() bool { return strings.Contains(must(s.do(command...).ToString()), text) }
+}
+
+func startCluster(t *testing.T) (nodes []*server) {
+	for i, slots := range [][]string{{"0", "5460"}, {"5461", "10922"}, {"10923", "16383"}} {
+		node := startServer(t, "cluster-enabled yes", "cluster-node-timeout 60000")
+		node.do("CLUSTER", "SET-CONFIG-EPOCH", strconv.Itoa(i+1))
+		node.do("CLUSTER", "ADDSLOTSRANGE", slots[0], slots[1])
+		for _, other := range nodes {
+			node.do("CLUSTER", "MEET", other.Host, other.Port, other.BusPort)
+		}
+		nodes = append(nodes, node)
+	}
+	for _, node := range nodes {
+		eventually(t, "the cluster to form", node.says("cluster_state:ok", "CLUSTER", "INFO"))
+	}
+	return nodes
+}
+
+func TestCluster(t *testing.T) {
+	nodes := startCluster(t)
+	for _, node := range nodes {
+		node.do("PING")
+	}
+	before := goleak.IgnoreCurrent()
+	url := nodes[0].URL() + "?addr=" + nodes[1].Addr()
+
+	t.Run("a slot moves under traffic", func(t *testing.T) {
+		const burst = 80_000
+		l := open(t, url, slow(burst))
+		require.True(t, l.Allow("alice"))
+		for len(nodes[0].keys()) == 0 {
+			nodes = append(nodes[1:], nodes[0])
+		}
+		from, to, key := nodes[0], nodes[1], nodes[0].keys()[0]
+		slot := fmt.Sprint(must(from.do("CLUSTER", "KEYSLOT", key).AsInt64()))
+		fromID, toID := must(from.do("CLUSTER", "MYID").ToString()), must(to.do("CLUSTER", "MYID").ToString())
+
+		// Each step races with one round of checks, and is followed by another.
+		var granted atomic.Int64
+		round := func() { together(8, func(int) { granted.Add(int64(grants(l, "alice", 25))) }) }
+		step := func(node *server, command ...string) {
+			var racing sync.WaitGroup
+			racing.Go(round)
+			assert.NoError(t, node.try(command...).Error(), command)
+			racing.Wait()
+			round()
+		}
+		step(to, "CLUSTER", "SETSLOT", slot, "IMPORTING", fromID)
+		step(from, "CLUSTER", "SETSLOT", slot, "MIGRATING", toID)
+		step(from, "MIGRATE", to.Host, to.Port, key, "0", "30000")
+		step(to, "CLUSTER", "SETSLOT", slot, "NODE", toID)
+		step(from, "CLUSTER", "SETSLOT", slot, "NODE", toID)
+
+		require.EqualValues(t, 5*2*8*25, granted.Load())
+		require.Equal(t, burst-1-granted.Load(), l.Peek("alice", 0).Remaining)
+		require.Equal(t, []string{key}, to.keys())
+		require.True(t, from.says("errorstat_ASK", "INFO", "errorstats")())
+		require.True(t, from.says("errorstat_MOVED", "INFO", "errorstats")())
+	})
+
+	t.Run("braces steer nothing", func(t *testing.T) {
+		for _, limit := range everyAlgorithm(1, 31*day) {
+			l := open(t, url, limit)
+			together(30, func(i int) { assert.Equal(t, 1, grants(l, fmt.Sprint("{same}", i), 2)) })
+		}
+		for _, node := range nodes {
+			require.Greater(t, len(node.keys()), 30)
+		}
+	})
+	eventually(t, "closed limiters' goroutines to end", func() bool { return goleak.Find(before) == nil })
+
+	t.Run("a node dies", func(t *testing.T) {
+		var h health
+		l := open(t, url, slow(2), fallBack, h.hook())
+		nodes[2].Kill()
+		for i := range 30 {
+			require.Equal(t, 2, grants(l, fmt.Sprint(i), 2))
+		}
+		h.await(t, false)
+		require.NoError(t, nodes[2].Restart())
+		h.await(t, false, true)
+	})
+}
+
+func TestSentinelFailover(t *testing.T) {
+	primary := startServer(t, "repl-diskless-sync-delay 0")
+	replica := startServer(t, "replicaof "+primary.Host+" "+primary.Port)
+	eventually(t, "replication", replica.says("master_link_status:up", "INFO", "replication"))
+	sentinel := startServer(t,
+		"sentinel monitor limits "+primary.Host+" "+primary.Port+" 1",
+		"sentinel down-after-milliseconds limits 2000", "sentinel failover-timeout limits 5000")
+	sentinel.do("SENTINEL", "DEBUG", "tilt-trigger", "60000") // a busy machine is not a clock gone wrong
+	eventually(t, "Sentinel to find the replica", sentinel.says("slaves=1", "INFO", "sentinel"))
+	before := goleak.IgnoreCurrent()
+
+	var h health
+	l := open(t, sentinel.URL()+"?master_set=limits", slow(10), fallBack, redislimit.WithInstances(5), h.hook())
+	require.True(t, l.AllowN("alice", 7))
+	eventually(t, "the grant to replicate", func() bool { return len(replica.keys()) == 1 })
+
+	primary.Kill()
+	require.Equal(t, 2, grants(l, "alice", 5), "this instance's share")
+	h.await(t, false, true)
+	require.True(t, replica.says("role:master", "INFO", "replication")())
+	require.Equal(t, 3, grants(l, "alice", 5), "what the replica knew to be left")
+
+	l.Close()
+	eventually(t, "the goroutines to end", func() bool { return goleak.Find(before) == nil })
+}
