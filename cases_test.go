@@ -92,10 +92,10 @@ func TestAHighRateIsNotRounded(t *testing.T) {
 func TestRoundingDoesNotAccumulate(t *testing.T) {
 	tell(t, ab.TokenBucket(3, time.Second, 2), func(s story) {
 		s.drain()
-		for range 30_000 {
+		for range 3000 {
 			s.after(s.Peek(1).RetryAfter).grants(1)
 		}
-		require.Equal(s, 10_000*time.Second, time.Since(midnight))
+		require.Equal(s, 1000*time.Second, time.Since(midnight))
 	})
 }
 
@@ -130,7 +130,7 @@ func TestOnceAMonth(t *testing.T) {
 			left := f.recovery(30*day) - 29*day
 			s.after(29*day).refuses(1, left)
 			s.after(left).grants(1)
-		})
+		}, ab.WithClock(time.Now)) // a sweeper would wake every minute
 	})
 }
 

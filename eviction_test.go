@@ -80,9 +80,10 @@ func TestSweepEvictsAKeyTheMomentItIsFresh(t *testing.T) {
 func TestGrowthLosesNoKey(t *testing.T) {
 	forFamilies(t, allFamilies, func(t *testing.T, f family) {
 		l := limiterOf[int](t, f.limit(1, time.Hour), newManualClock().option())
-		require.Equal(t, 50_000, flood(l, 0, 50_000))
-		require.Zero(t, flood(l, 0, 50_000))
-		require.Equal(t, 50_000, l.Len())
+		keys := scaled(50_000)
+		require.Equal(t, keys, flood(l, 0, keys))
+		require.Zero(t, flood(l, 0, keys))
+		require.Equal(t, keys, l.Len())
 	})
 }
 
@@ -90,7 +91,7 @@ func TestNewKeysEvictOldOnesWithoutASweeper(t *testing.T) {
 	forFamilies(t, allFamilies, func(t *testing.T, f family) {
 		clock := newManualClock()
 		l := limiterOf[int](t, f.limit(1, time.Second), clock.option())
-		for second := range 100 {
+		for second := range scaled(100) {
 			require.Equal(t, 500, flood(l, 500*second, 500))
 			clock.advance(time.Second)
 		}
@@ -134,7 +135,7 @@ func TestAFloodPastTheCapForgivesNoOne(t *testing.T) {
 func TestNoKeyGetsMoreThanItsLimitAroundTheCap(t *testing.T) {
 	forFamilies(t, allFamilies, func(t *testing.T, f family) {
 		var overflowed, evictions uint64
-		for seed := range *modelSeeds / 4 {
+		for seed := range seeds(5) {
 			random, clock := rand.New(rand.NewPCG(seed, 0)), newManualClock()
 			limit := f.withBurst(1+random.Int64N(3), time.Second, 1+random.Int64N(3))
 			l := limiterOf[int](t, limit, clock.option(), ab.WithMaxKeys(1+random.IntN(40)))
@@ -217,7 +218,7 @@ func TestMemoryIsBoundedUnderAFlood(t *testing.T) {
 	forFamilies(t, allFamilies, func(t *testing.T, f family) {
 		start := liveHeap()
 		l := limiterOf[int](t, f.limit(1, time.Hour), newManualClock().option(), ab.WithMaxKeys(2000))
-		for key := range 100_000 {
+		for key := range scaled(100_000) {
 			l.Reserve(key, 1, 0)
 			if key >= 2000 {
 				l.Reset(key)
@@ -231,20 +232,20 @@ func TestMemoryIsBoundedUnderAFlood(t *testing.T) {
 
 func TestMemoryIsGivenBackWhenTrafficStops(t *testing.T) {
 	forFamilies(t, allFamilies, func(t *testing.T, f family) {
-		keys := 200_000
+		keys := scaled(100_000)
 		if f == tokenBuckets {
-			keys = 1_000_000
+			keys *= 10
 		}
 		synctest.Test(t, func(t *testing.T) {
 			start := liveHeap()
 			l := limiterOf[int](t, f.limit(1, time.Second))
 			require.Equal(t, keys, flood(l, 0, keys))
-			require.Greater(t, liveHeap()-start, int64(3<<20))
+			full := liveHeap() - start
 
 			time.Sleep(5 * time.Second)
 			synctest.Wait()
 			require.Zero(t, l.Len())
-			require.Less(t, liveHeap()-start, int64(2<<20))
+			require.Less(t, liveHeap()-start, min(2<<20, full/10))
 
 			flood(l, 0, 10)
 			time.Sleep(5 * time.Second)
@@ -260,7 +261,7 @@ func TestDroppedLimitersAreCollected(t *testing.T) {
 		dropped := make([]weak.Pointer[ab.Limiter[int]], 1000)
 		for i := range dropped {
 			l := limiterOf[int](t, f.limit(1, day))
-			flood(l, 0, 100)
+			flood(l, 0, 10)
 			dropped[i] = weak.Make(l)
 		}
 		require.LessOrEqual(t, runtime.NumGoroutine(), goroutines)

@@ -34,14 +34,17 @@ func fuzzAgainstModel(f *testing.F, family family) {
 	})
 }
 
-var modelSeeds = flag.Uint64("model.seeds", 40, "how many scripts TestAgainstModel runs on each algorithm and subject")
+var modelTimes = flag.Int("model.times", 1, "run this many times as many seeds against the model")
+
+// seeds returns how many seeds to run, of a test that usually runs so many.
+func seeds(usual int) uint64 { return uint64(scaled(usual * *modelTimes)) }
 
 func TestAgainstModel(t *testing.T) {
 	const scriptBytes = 3000
 	forFamilies(t, allFamilies, func(t *testing.T, f family) {
 		for _, subject := range subjects {
 			t.Run(subject.name, func(t *testing.T) {
-				for seed := range *modelSeeds {
+				for seed := range seeds(40) {
 					newTrial(t, f, subject, seededScript(seed, scriptBytes)).run()
 				}
 			})

@@ -18,6 +18,12 @@ const (
 	year = 366 * day
 )
 
+// raceSlowdown is above 1 under the race detector.
+var raceSlowdown = 1
+
+// scaled returns the size of a large run, which is smaller under the race detector.
+func scaled(n int) int { return max(n/raceSlowdown, 1) }
+
 // A family makes the limits of one algorithm.
 type family struct{ ab.Algorithm }
 

@@ -32,7 +32,7 @@ func TestBytesAKey(t *testing.T) {
 		start := liveHeap()
 		l := limiterOf[int](t, f.limit(1_000_000, day), newManualClock().option())
 		// Tables grow in steps, so the sizes lie close enough to land just after one.
-		for keys := 10_000; keys < 150_000; keys += keys / 8 {
+		for keys := 10_000; keys < scaled(150_000); keys += keys / 8 {
 			flood(l, l.Len(), keys-l.Len())
 			require.Equal(t, keys, l.Len())
 			heap := liveHeap() - start
@@ -53,6 +53,8 @@ func TestChecksOfAKnownKeyDoNotAllocate(t *testing.T) {
 					return clock.now()
 				})
 				l, b := limiterOf[string](t, f.limit(1, ms), append(opts, ticking)...), bucketOf(t, f.limit(1, ms), append(opts, ticking)...)
+				l.Allow("key")
+				b.Allow()
 				checks := map[string]func(){
 					"Allow":     func() { l.Allow("key"); b.Allow() },
 					"AllowN":    func() { l.AllowN("key", 1); b.AllowN(1) },

@@ -141,10 +141,10 @@ func TestAKeysOwnLimitOutlastsEverythingButClearing(t *testing.T) {
 		require.NoError(t, l.SetLimit(f.limit(2, time.Minute)))
 		require.Equal(t, f.limit(2, time.Minute), l.Limit())
 		l.Reset(vip)
-		flood(l, 0, 10_000)
+		flood(l, 0, 3000)
 		clock.advance(year)
 		l.Sweep()
-		flood(l, 0, 10_000)
+		flood(l, 0, 25_000) // enough to touch nearly every shared budget
 		require.True(t, l.AllowN(vip, 100), "at the key cap")
 
 		l.ClearKeyLimit(vip)

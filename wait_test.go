@@ -276,7 +276,7 @@ func TestLateTimersDoNotLowerTheRate(t *testing.T) {
 }
 
 func TestAHundredThousandWaitersCostAConstantEach(t *testing.T) {
-	const waiters = 100_000
+	waiters := scaled(100_000)
 	synctest.Test(t, func(t *testing.T) {
 		var readings, served atomic.Int64
 		l := limiterOf[string](t, ab.TokenBucket(1, ms, 1), countingClock(&readings))
@@ -295,7 +295,7 @@ func TestAHundredThousandWaitersCostAConstantEach(t *testing.T) {
 		giveUp()
 		line.Wait()
 		require.EqualValues(t, waiters/2, served.Load())
-		require.Equal(t, waiters/2*ms, time.Since(midnight))
+		require.Equal(t, time.Duration(waiters/2)*ms, time.Since(midnight))
 		require.Less(t, readings.Load(), int64(10*waiters))
 		require.Zero(t, l.Lines())
 	})
@@ -453,7 +453,7 @@ type grant struct {
 
 func TestTheGrantsKeptNeverExceedTheLimit(t *testing.T) {
 	forFamilies(t, allFamilies, func(t *testing.T, f family) {
-		for seed := range 5 * *modelSeeds {
+		for seed := range seeds(200) {
 			synctest.Test(t, func(t *testing.T) {
 				random := rand.New(rand.NewPCG(seed, 0))
 				limit := f.withBurst(1+random.Int64N(8), []time.Duration{30 * ms, time.Second}[seed%2], 1+random.Int64N(8))
