@@ -1,14 +1,13 @@
 package main
 
 import (
-	"fmt"
+	"bytes"
+	"html/template"
 	"os"
 	"slices"
-
-	"github.com/go-analyze/charts"
 )
 
-// charted names the rows of the checks table that the chart shows, from the top.
+// charted names the rows of the checks table that the chart shows.
 var charted = []string{
 	"one key, granted",
 	"one key, all cores",
@@ -18,43 +17,50 @@ var charted = []string{
 	"only new keys",
 }
 
-// writeChart draws ours against the fastest exact peer of each row.
+// Text is placed by its anchors and never measured, so any font fits.
+var chart = template.Must(template.New("").Parse(`<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 800 {{.Height}}" width="800" font-family="sans-serif" font-size="13" fill="#1f2328">
+<title>Time per check: atomicbucket against the fastest exact peer</title>
+<rect width="800" height="{{.Height}}" rx="6" fill="#fff"/>
+<text x="16" y="28" font-size="15" font-weight="bold">Time per check (shorter is better)</text>
+<rect x="490" y="17" width="12" height="12" fill="#0969da"/><text x="508" y="28">atomicbucket</text>
+<rect x="620" y="17" width="12" height="12" fill="#afb8c1"/><text x="638" y="28">fastest exact peer</text>
+{{range .Pairs -}}
+<g transform="translate(200 {{.Top}})">
+<text x="-10" y="22" text-anchor="end">{{.Name}}</text>
+<rect width="{{.OurWidth}}" height="16" fill="#0969da"/><text x="{{.OurWidth}}" dx="6" y="13" font-weight="bold">{{printf "%.0f" .Ours}} ns, {{.Lead}}</text>
+<rect y="18" width="{{.PeerWidth}}" height="16" fill="#afb8c1"/><text x="{{.PeerWidth}}" dx="6" y="31">{{printf "%.0f" .Best}} ns, {{.Peer}}</text>
+</g>
+{{end}}</svg>
+`))
+
+// A barPair is one row of the chart.
+type barPair struct {
+	Name, Lead, Peer         string
+	Ours, Best               float64 // in ns
+	Top, OurWidth, PeerWidth int
+}
+
+// writeChart draws ours against the fastest exact peer of each row, on one scale.
 func writeChart(path string, t *table) error {
-	var names, ourLabels, peerLabels []string
-	var ours, peers []float64
-	for _, name := range slices.Backward(charted) {
+	const top, rowHeight, longestBar = 52, 48, 430
+	pairs, longest := make([]barPair, len(charted)), 0.0
+	for i, name := range charted {
 		r := t.rows[slices.IndexFunc(t.rows, func(r *row) bool { return r.name == name })]
-		our, _ := r.cells[0].value()
+		ours, _ := r.cells[0].value()
 		peer, best, _ := t.bestPeer(r)
-		names, ours, peers = append(names, name), append(ours, our), append(peers, best)
-		ourLabels = append(ourLabels, fmt.Sprintf("%.0f ns, %s", our, formatLead(best/our)))
-		peerLabels = append(peerLabels, fmt.Sprintf("%.0f ns, %s", best, peer))
+		pairs[i] = barPair{Name: name, Lead: formatLead(best / ours), Peer: peer, Ours: ours, Best: best, Top: top + i*rowHeight}
+		longest = max(longest, ours, best)
 	}
-
-	chart := charts.NewBarChartOptionWithData([][]float64{ours, peers})
-	chart.Horizontal = true
-	chart.Theme = charts.GetTheme(charts.ThemeLight).WithSeriesColors([]charts.Color{charts.ColorFromHex("#0969da"), charts.ColorFromHex("#afb8c1")})
-	chart.Title.Text = "Time per check (shorter is better)"
-	chart.Legend.SeriesNames = []string{"atomicbucket", "fastest exact peer"}
-	chart.Legend.Offset = charts.OffsetRight
-	chart.CategoryAxis.Labels = names
-	// The longest bar leaves room for its label.
-	longest := max(slices.Max(ours), slices.Max(peers))
-	chart.ValueAxis = []charts.ValueAxisOption{{Show: new(false), Min: new(0.0), Max: new(1.35 * longest)}}
-	for i, labels := range [][]string{ourLabels, peerLabels} {
-		chart.SeriesList[i].Label = charts.SeriesLabel{
-			Show:           new(true),
-			LabelFormatter: func(bar int, _ string, _ float64) (string, *charts.LabelStyle) { return labels[bar], nil },
-		}
+	for i := range pairs {
+		p := &pairs[i]
+		p.OurWidth, p.PeerWidth = int(longestBar*p.Ours/longest), int(longestBar*p.Best/longest)
 	}
-
-	painter := charts.NewPainter(charts.PainterOptions{OutputFormat: charts.ChartOutputSVG, Width: 800, Height: 420})
-	if err := painter.BarChart(chart); err != nil {
+	var svg bytes.Buffer
+	if err := chart.Execute(&svg, struct {
+		Height int
+		Pairs  []barPair
+	}{top + len(pairs)*rowHeight, pairs}); err != nil {
 		return err
 	}
-	svg, err := painter.Bytes()
-	if err != nil {
-		return err
-	}
-	return os.WriteFile(path, svg, 0o644)
+	return os.WriteFile(path, svg.Bytes(), 0o644)
 }

@@ -114,10 +114,7 @@ func newContender[K comparable](name string, keys keyType[K], adapt func(setup) 
 
 func (a adapter[K]) batch(name string) func(keys []K, allowed []bool) {
 	if name == "AllowEach" {
-		if a.allowEach != nil {
-			return a.allowEach
-		}
-		name = "Allow"
+		return a.allowEach
 	}
 	call := a.calls[name]
 	if call == nil {

@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"runtime"
 	"runtime/pprof"
 	"slices"
 	"time"
@@ -42,7 +41,7 @@ func latencies(st *stage, p pattern, n int, gap time.Duration) ([]float64, error
 	for i := range took {
 		took[i] = -1 // faults the page in
 	}
-	runtime.GC()
+	collectIfDue()
 	pprof.SetGoroutineLabels(timedLabel)
 	start, now := time.Now(), time.Duration(0)
 	for i := range n {

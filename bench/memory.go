@@ -52,7 +52,6 @@ var emptyBytes = probe{"empty", 1, func(st *stage) ([]float64, error) {
 
 // collection finds the CPU time of a garbage collection, in ms.
 var collection = probe{"collection", 1, func(*stage) ([]float64, error) {
-	runtime.GC() // The first also sweeps what was dropped before.
 	var cycles []time.Duration
 	for range 3 {
 		cycles = append(cycles, cpuTime(runtime.GC))

@@ -59,7 +59,7 @@ func (p *plan) scene(s scene) *scene {
 	case s.keys > sharedAbove:
 		s.rounds = 3
 	default:
-		s.rounds = 7
+		s.rounds = 5
 	}
 	p.scenes = append(p.scenes, &s)
 	return &s
@@ -115,13 +115,16 @@ func (p *plan) grid(name, corner string, headings ...string) *table {
 	return t
 }
 
-// with returns the table with other contenders in its first columns, and the rest blank.
+// with returns the table with other contenders in its first columns. The rest are
+// blank, as is that of a zero contender.
 func (l lineUp) with(contenders ...contender) lineUp { return lineUp{l.table, contenders} }
 
 func (l lineUp) add(name string, s *scene, p probe, figure int, targets ...target) {
 	cells := make([]cell, len(l.columns))
 	for i, c := range l.contenders {
-		cells[i] = cell{s.result(c, p), figure}
+		if c.build != nil {
+			cells[i] = cell{s.result(c, p), figure}
+		}
 	}
 	l.rows = append(l.rows, &row{name: name, cells: cells, targets: targets})
 }
@@ -158,8 +161,8 @@ func (p *plan) checks() {
 	exact.add("steady churn, CPU time", p.churn(), churn, 0, faster(2))
 	exact.time("`Take`, one key", p.filled(1, roomy), load{call: "Take"}, faster(2))
 	exact.time("`Take`, 10,000 keys", p.filled(10_000, roomy), load{call: "Take"}, faster(2))
-	t.time("`AllowEach`, 1,000,000 keys", p.filled(million, roomy), load{call: "AllowEach"}, faster(10))
-	// A peer's loop is the row above for uniform keys, so it is not run twice.
+	t.with(plain).time("`AllowEach`, 1,000,000 keys", p.filled(million, roomy), load{call: "AllowEach"}, faster(10))
+	// The others can only loop, as they do in the row for uniform keys.
 	each := t.rows[len(t.rows)-1]
 	for i, c := range t.contenders[1:] {
 		each.cells[i+1].result = p.filled(million, roomy).result(c, load{}.probe())
@@ -312,8 +315,8 @@ func (p *plan) scale() {
 	for _, keys := range []int{100, 100_000, 4 * million} {
 		t.time(keyCount(keys), p.filled(keys, roomy), load{})
 	}
-	// ulule, the slowest at every other size, would take half a minute to fill.
-	t.with(field[:len(field)-1]...).time(keyCount(10*million), p.filled(10*million, roomy), load{})
+	// Each peer takes some 20 s here, so only the two that lead at 4,000,000 run.
+	t.with(plain, contender{}, contender{}, sethvargo, throttledGCRA).time(keyCount(10*million), p.filled(10*million, roomy), load{})
 	for _, keys := range []int{1, 10_000} {
 		t.time(keyCount(keys)+", 1,024 goroutines", p.filled(keys, roomy), load{goroutines: 1024})
 	}

@@ -164,14 +164,10 @@ func (how effort) trial(t turn) (figures []float64, err error) {
 	if st.close != nil {
 		defer st.close()
 	}
-	for range s.passes {
-		if granted := st.fill(st.keys); e.exact && granted != st.keys {
-			return nil, fmt.Errorf("filling granted %d of %d keys", granted, st.keys)
-		}
+	if err := st.populate(s.passes); err != nil {
+		return nil, err
 	}
-	if slices.ContainsFunc(t, func(r *result) bool { return r.name == bytesPerKey.name }) {
-		st.heap = liveHeap() - before
-	}
+	st.heap = liveHeap() - before
 	for _, r := range t {
 		found, err := r.run(st)
 		if err != nil {
@@ -183,6 +179,16 @@ func (how effort) trial(t turn) (figures []float64, err error) {
 		err = st.checkLive()
 	}
 	return figures, err
+}
+
+func (st *stage) populate(passes int) error {
+	defer debug.SetGCPercent(debug.SetGCPercent(-1)) // Collecting would only make it slower.
+	for range passes {
+		if granted := st.fill(st.keys); st.contender.exact && granted != st.keys {
+			return fmt.Errorf("filling granted %d of %d keys", granted, st.keys)
+		}
+	}
+	return nil
 }
 
 func (st *stage) checkLive() error {
@@ -204,6 +210,14 @@ func emptyHeap() float64 {
 		if size = liveHeap(); size >= previous {
 			return size
 		}
+	}
+}
+
+// collectIfDue keeps the harness's garbage from starting a collection in the
+// timed part. Collecting a peer's heap every time would take most of the run.
+func collectIfDue() {
+	if stats := memStats(); stats.HeapAlloc > stats.NextGC/4*3 {
+		runtime.GC()
 	}
 }
 

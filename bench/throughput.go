@@ -59,7 +59,7 @@ func (l load) run(st *stage) ([]float64, error) {
 	if err != nil {
 		return nil, err
 	}
-	runtime.GC()
+	collectIfDue()
 	newCaller()(0, warmUp)
 	took, mallocs, granted := race(newCaller, l.goroutines, warmUp, requests)
 
