@@ -24,7 +24,7 @@ func checkName(name string) error {
 		return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && !strings.ContainsRune("._-/:", r)
 	}
 	if name == "" || len(name) > maxNameLength || strings.ContainsFunc(name, unusual) {
-		return fmt.Errorf("redislimit: the name %.*q must be 1 to %d ASCII letters, digits or any of . _ - / :", maxNameLength, name, maxNameLength)
+		return fmt.Errorf("redislimit: the name %.*q must be 1 to %d ASCII letters, digits or any of \"._-/:\"", maxNameLength, name, maxNameLength)
 	}
 	return nil
 }

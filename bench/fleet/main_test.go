@@ -1,0 +1,30 @@
+package main
+
+import (
+	"errors"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/atomicbucket/atomicbucket/internal/redisserver"
+)
+
+func TestBothTablesAreMeasured(t *testing.T) {
+	s, err := startServer()
+	if errors.Is(err, redisserver.ErrNotInstalled) && os.Getenv("CI") != "true" {
+		t.Skip(err)
+	}
+	require.NoError(t, err)
+	defer s.stop()
+
+	results, err := compare(s, ", 1 key", 1, 200*time.Millisecond)
+	require.NoError(t, err)
+	require.Len(t, results, 3)
+	require.Contains(t, speedTable(results), "| leased, 64 callers, 1 key | ")
+
+	load, err := loadTable(s, 20, 50*time.Millisecond)
+	require.NoError(t, err)
+	require.Contains(t, load, "| exact, 1,000 checks/s | 1000.0 | 100,000 | 2.00 | 1,000,000 | 20.00 |")
+}
