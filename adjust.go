@@ -71,6 +71,14 @@ func (c *core) renewPause(fp fingerprint, until int64) {
 	}
 }
 
+func (c *core) renewPauses() {
+	for fp, n := range c.ledger.notes.each {
+		if c.paused(n) {
+			c.renewPause(fp, n.pausedUntil)
+		}
+	}
+}
+
 // giveBack returns up to n of a ticket's cost.
 func (c *core) giveBack(fp fingerprint, t *ticket, n int64) {
 	if t.rule == nil || n <= 0 {
@@ -78,7 +86,7 @@ func (c *core) giveBack(fp fingerprint, t *ticket, n int64) {
 	}
 	q, a := request{verb: verbCancel, cost: n, ticket: *t}, answer{}
 	c.amend(fp, func(n note, full bool) note {
-		if n.voids(t.note) || c.paused(n) {
+		if n.voids(t.note) || c.paused(n) && (!t.inLine || t.due < n.pausedUntil) {
 			return n
 		}
 		q.shifted, q.mustNotShift, q.unpinned = n.shifted, full, n.unpinnedSince(t.note)

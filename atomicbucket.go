@@ -25,6 +25,7 @@ package atomicbucket
 
 import (
 	"context"
+	"hash/maphash"
 	"time"
 )
 
@@ -62,7 +63,12 @@ func New[K comparable](limit Limit, opts ...Option) (*Limiter[K], error) {
 func (l *Limiter[K]) Allow(key K) bool { return l.AllowN(key, 1) }
 
 // AllowN is Allow for a request that costs n.
-func (l *Limiter[K]) AllowN(key K, n int64) bool { return l.allow(l.hasher.sum(key), n) }
+func (l *Limiter[K]) AllowN(key K, n int64) bool {
+	if l.hasher.special {
+		return l.allow(l.hasher.sum(key), n)
+	}
+	return l.allow(nonzero(maphash.Comparable(l.hasher.seed, key)), n) // sum, less a call
+}
 
 // AllowEach calls Allow for each key in order, and puts the answers in allowed.
 // It is faster than a loop, as it overlaps the cache misses and shares readings
@@ -74,9 +80,7 @@ func (l *Limiter[K]) AllowEach(keys []K, allowed []bool) {
 	var fps [batchSize]fingerprint
 	for len(keys) > 0 {
 		n := min(len(keys), batchSize)
-		for i, key := range keys[:n] {
-			fps[i] = l.hasher.sum(key)
-		}
+		l.hasher.sumEach(keys[:n], &fps)
 		l.allowBatch(fps[:n], allowed)
 		keys, allowed = keys[n:], allowed[n:]
 	}

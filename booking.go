@@ -20,7 +20,10 @@ type ticket struct {
 	before, after uint64
 	due           int64 // when the holder may go
 	cost          int64
-	note          mark // the key's note in the ledger, as it was before the grant
+	// inLine marks a waiter's ticket. One booked behind a pause can be given
+	// back during it, since that cannot shorten the pause.
+	inLine bool
+	note   mark // the key's note in the ledger, as it was before the grant
 }
 
 func (f *frame) issue(before, after uint64, due, cost int64) ticket {
@@ -94,6 +97,8 @@ func (f *frame) cancel(word uint64, now int64, q *request, a *answer) uint64 {
 	switch {
 	case changed && now >= t.base+t.rule.meter.idleAt(t.after):
 		return word // the notes that would void it may be gone
+	case q.cost < t.cost && now < t.due:
+		return word // the rest still goes when it is due, and must go on looking booked
 	case followed && !r.isCounter && r.gcra.overbooked(held):
 		return word // its slot would be given out twice
 	case changed && (shifted > 0 || followed && r.limit.burst < t.rule.limit.burst):

@@ -23,13 +23,18 @@ type visit struct {
 // Its speed is its number of instructions, since the processor runs them in the
 // shadow of the clock's. So everything that it usually calls is inlined.
 func (c *core) check(fp fingerprint, n int64, v *visit) bool {
+	if logs := c.logs.Load(); logs != nil {
+		return logs.check(fp, n, v)
+	}
 	s := c.directory.Load().entry(fp).Load()
 	f, g := &s.frame, &s.groups[s.home(fp)]
-	i := g.likeliest(fp)
-	slot := &g.words[i]
-	if g.fingerprints[i].Load() != fp {
-		if f, slot = s.find(fp); slot == nil {
-			return c.checkSlowly(fp, n, v)
+	slot := &g.words[0]
+	if !s.sparse || g.fingerprints[0].Load() != fp {
+		i := g.likeliest(fp)
+		if slot = &g.words[i]; g.fingerprints[i].Load() != fp {
+			if f, slot = s.find(fp); slot == nil {
+				return c.checkSlowly(fp, n, v)
+			}
 		}
 	}
 
@@ -152,11 +157,18 @@ func (c *core) allowBatch(fps []fingerprint, allowed []bool) {
 	now := c.clock.Now()
 	for k, fp := range fps {
 		if b := &batch[k]; b.slot != nil {
-			// A word that has changed since the clock was read, as when a key
-			// comes twice, may be granted by that reading but not refused.
+			// A word may have changed since the clock was read, as when a key comes
+			// twice. That reading cannot refuse it, but a gcra's word carries its
+			// own time, so a grant is the same as it would be by a later reading.
 			r, at, word := b.frame.rule, max(now, b.frame.built)-b.frame.base, b.slot.Load()
-			if r.isPlain(word, at, 1) {
-				next, ok := r.meter.admit(word, at, 1)
+			if r.isPlain(word, at, 1) && (word == b.word || !r.isCounter) {
+				var next uint64
+				var ok bool
+				if r.isCounter {
+					next, ok = r.counter.admit(word, at, 1)
+				} else {
+					next, ok = r.gcra.admit(word, at, 1)
+				}
 				if ok && b.slot.CompareAndSwap(word, next) || !ok && word == b.word && !r.mayBeAhead(word, at) {
 					allowed[k] = ok
 					c.tally.count(ok)

@@ -14,7 +14,7 @@ import (
 type core struct {
 	// Read by checks, and seldom written.
 	directory atomics.Pointer[directory]
-	clock     *clock.Clock
+	clock     clock.Clock
 	tally     *tally                    // nil unless decisions are counted
 	logs      atomics.Pointer[logTable] // nil unless the algorithm is the sliding log
 	lines     lines
@@ -53,7 +53,8 @@ func (c *core) init(limit Limit, opts []Option) error {
 	if s.maxKeys < 1 {
 		return fmt.Errorf("atomicbucket: WithMaxKeys is %d, must be at least 1", s.maxKeys)
 	}
-	c.clock, c.maxKeys, c.snapshots = clock.New(s.clock), defaultMaxKeys, true
+	c.clock.Start(s.clock)
+	c.maxKeys, c.snapshots = defaultMaxKeys, true
 	if c.keyed {
 		c.maxKeys, c.snapshots = int64(s.maxKeys), s.snapshots
 	}
@@ -209,6 +210,6 @@ func (s *shard) locate(fp fingerprint) place {
 // backOff spins for a moment after a lost race, so that the winner keeps the
 // cache line for a few more checks. It waits for nothing.
 func backOff(turn int) {
-	for range 256 << min(turn, 3) { //nolint:revive // the time it takes is the point
+	for range 1024 << min(turn, 2) { //nolint:revive // the time it takes is the point
 	}
 }

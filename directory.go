@@ -21,6 +21,9 @@ func newDirectory(depth uint8) *directory {
 }
 
 func (d *directory) entry(fp fingerprint) *atomics.Pointer[shard] {
+	if len(d.shards) == 1 {
+		return &d.shards[0] // the processor need not wait for the hash
+	}
 	i, _ := bits.Mul64(fp, uint64(len(d.shards)))
 	return &d.shards[i]
 }

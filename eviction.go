@@ -17,6 +17,8 @@ const (
 	// minKeys is the least that a keyed shard is sized for, so that a few keys
 	// that come and go do not rebuild it at every turn.
 	minKeys = 8
+	// sparseGroups is the size of a limiter's only shard while it has no more keys than that.
+	sparseGroups = 16
 
 	// splitKeys is where a shard splits. It keeps a rebuild to some 20 µs.
 	splitKeys = 1024
@@ -134,12 +136,17 @@ func (c *core) newSuccessors(s *shard, f *frame, keys [2]int, pins []pin) *succe
 
 // newShard returns an empty shard, sized for some keys and the caller's own.
 func (c *core) newShard(prefix fingerprint, depth uint8, f *frame, keys int, pins []pin) *shard {
-	if keys++; c.keyed {
-		keys = max(keys, minKeys)
-	}
 	s := &shard{frame: *f, prefix: prefix, depth: depth, pins: pins}
-	s.groups = newGroups((keys*loadScale/builtLoad + groupSize - 1) / groupSize)
-	s.room = int32(len(s.groups) * groupSize * fullLoad / loadScale)
+	s.sparse = depth == 0 && keys < minKeys
+	switch {
+	case !c.keyed && keys <= 1:
+		s.groups, s.room = make([]group, 1), 1
+	case s.sparse:
+		s.groups, s.room = make([]group, sparseGroups), minKeys
+	default:
+		s.groups = newGroups((max(keys+1, minKeys)*loadScale/builtLoad + groupSize - 1) / groupSize)
+		s.room = int32(len(s.groups) * groupSize * fullLoad / loadScale)
+	}
 	return s
 }
 

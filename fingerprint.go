@@ -52,8 +52,20 @@ func (h *hasher[K]) sum(key K) fingerprint {
 	if h.special && (h.always || h.layout.HasZone(&key)) {
 		return h.stableSum(&key)
 	}
-	return max(maphash.Comparable(h.seed, key), 1)
+	return nonzero(maphash.Comparable(h.seed, key))
 }
+
+func (h *hasher[K]) sumEach(keys []K, fps *[batchSize]fingerprint) {
+	for i, key := range keys {
+		if h.special {
+			fps[i] = h.sum(key)
+		} else {
+			fps[i] = nonzero(maphash.Comparable(h.seed, key))
+		}
+	}
+}
+
+func nonzero(hash uint64) fingerprint { return max(hash, 1) }
 
 func (h *hasher[K]) stableSum(key *K) fingerprint {
 	var digest xxhash.Digest
@@ -68,5 +80,5 @@ func (h *hasher[K]) stableSum(key *K) fingerprint {
 			_, _ = digest.WriteString(tail)
 		}
 	}
-	return max(digest.Sum64(), 1)
+	return nonzero(digest.Sum64())
 }

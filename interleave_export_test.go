@@ -47,7 +47,7 @@ func (t Table) shardOf(key uint64) *shard {
 
 func (t Table) ringOf(key uint64) *ring {
 	if logs := t.l.logs.Load(); logs != nil {
-		if k, ok := logs.byKey.Load(t.l.hasher.sum(key)); ok {
+		if k, ok := logs.byKey.writable().Load(t.l.hasher.sum(key)); ok {
 			return k.ring.Load()
 		}
 	}
@@ -97,7 +97,8 @@ func (t Table) WidenDirectory() {
 // replaced. The result then reports whether it has been since.
 func (t Table) Rebuilding(key uint64) (replaced func() bool) {
 	if r := t.ringOf(key); r != nil {
-		if v := r.look(); v.isFrozen() {
+		var v view
+		if v.look(r); v.isFrozen() {
 			return func() bool { return t.ringOf(key) != r }
 		}
 	}
@@ -118,7 +119,7 @@ func (t Table) Audit() error {
 	}
 	held := 0
 	if logs := t.l.logs.Load(); logs != nil {
-		held = logs.byKey.Size()
+		held = logs.byKey.writable().Size()
 	} else {
 		for s := range t.l.shards() {
 			held += len(s.pins)

@@ -14,11 +14,6 @@ type lazyMap[V any] struct {
 	atomic.Pointer[xsync.MapOf[fingerprint, V]]
 }
 
-func newFingerprintMap[V any]() *xsync.MapOf[fingerprint, V] {
-	// A fingerprint is a seeded hash already.
-	return xsync.NewMapOfWithHasher[fingerprint, V](func(fp fingerprint, _ uint64) uint64 { return fp })
-}
-
 func (m *lazyMap[V]) get(fp fingerprint) (value V) {
 	if entries := m.Load(); entries != nil {
 		value, _ = entries.Load(fp)
@@ -28,7 +23,8 @@ func (m *lazyMap[V]) get(fp fingerprint) (value V) {
 
 func (m *lazyMap[V]) writable() *xsync.MapOf[fingerprint, V] {
 	if m.Load() == nil {
-		m.CompareAndSwap(nil, newFingerprintMap[V]())
+		// A fingerprint is a seeded hash already.
+		m.CompareAndSwap(nil, xsync.NewMapOfWithHasher[fingerprint, V](func(fp fingerprint, _ uint64) uint64 { return fp }))
 	}
 	return m.Load()
 }
@@ -155,15 +151,4 @@ func (l *ledger) sweep(now int64) bool {
 	size := l.size.Load()
 	l.sweepAt.Store(2 * size)
 	return size > 0
-}
-
-func (l *ledger) eachPaused(now int64, do func(fp fingerprint, until int64)) {
-	if l.size.Load() == 0 {
-		return
-	}
-	for fp, n := range l.notes.each {
-		if n.pausedUntil > now {
-			do(fp, n.pausedUntil)
-		}
-	}
 }

@@ -63,6 +63,7 @@ type rule struct {
 	metered Limit
 	meter   meter  // nil if metered is zero or a sliding log
 	token   uint64 // a cost of 1, in the units of a balance
+	per     int64  // of a sliding log, in microseconds
 	phase   int64  // how far into a wall-clock period the limiter's clock began
 	serial  uint64 // unique within the limiter
 }
@@ -81,6 +82,8 @@ func (c *core) newRule(limit, last Limit) *rule {
 	case AlgorithmSlidingCounter:
 		r.counter = newCounter(r.metered)
 		r.meter, r.span, r.isCounter = &r.counter, r.counter.span(), true
+	case AlgorithmSlidingLog:
+		r.per = int64(r.metered.per) / microsecond
 	default:
 		return r
 	}

@@ -29,6 +29,16 @@ func (c *core) SetLimit(limit Limit) error {
 
 // adopt brings every key that has no limit of its own under r.
 func (c *core) adopt(r *rule) {
+	if logs := c.logs.Load(); logs != nil {
+		logs.changeAll(func() { c.publishRule(r) })
+	} else {
+		c.publishRule(r)
+	}
+	c.renewPauses()
+	c.serveAllLines()
+}
+
+func (c *core) publishRule(r *rule) {
 	c.rule.Store(r)
 	for prefix := fingerprint(0); ; {
 		// A rebuild that was already under way may publish the old rule again.
@@ -36,14 +46,9 @@ func (c *core) adopt(r *rule) {
 		if s.rule != r {
 			c.replace(s, change{})
 		} else if prefix = s.end(); prefix == 0 {
-			break
+			return
 		}
 	}
-	if logs := c.logs.Load(); logs != nil {
-		logs.convertAll()
-	}
-	c.ledger.eachPaused(c.clock.Now(), c.renewPause)
-	c.serveAllLines()
 }
 
 func (c *core) setKeyLimit(fp fingerprint, limit Limit) error {
@@ -68,11 +73,18 @@ func (c *core) clearKeyLimit(fp fingerprint) {
 }
 
 func (c *core) changeKey(fp fingerprint, limit Limit) {
-	c.amend(fp, func(n note, _ bool) note {
-		var b rebuild
+	var b rebuild
+	publish := func() {
 		for published := false; !published; published = c.publish(&b) {
 			b = c.prepare(c.current(fp), change{key: fp, limit: limit})
 		}
+	}
+	c.amend(fp, func(n note, _ bool) note {
+		if logs := c.logs.Load(); logs != nil {
+			logs.changeKey(fp, publish)
+			return n
+		}
+		publish()
 		from := b.old.frameOf(fp)
 		if from.rule.meter == nil {
 			return n
@@ -86,9 +98,6 @@ func (c *core) changeKey(fp fingerprint, limit Limit) {
 		}
 		return n
 	})
-	if logs := c.logs.Load(); logs != nil {
-		logs.convert(fp)
-	}
 	c.renewPause(fp, c.ledger.noteOn(fp).pausedUntil)
 	c.serveLine(fp)
 }
@@ -116,6 +125,6 @@ func (c *core) bind(algorithm Algorithm) {
 		return
 	}
 	if c.algorithm = algorithm; c.algorithm == AlgorithmSlidingLog {
-		c.logs.Store(newLogTable(c))
+		c.logs.Store(&logTable{core: c})
 	}
 }

@@ -50,6 +50,9 @@ type pin struct {
 type shard struct {
 	// What a check reads comes first, in one cache line.
 	groups []group
+	// sparse says that nearly every key is first in its home group, so that
+	// looking there first is a branch that the processor gets right.
+	sparse bool
 	frame
 
 	// next goes from nil to the shard's replacement, once, after every word is
@@ -87,6 +90,12 @@ func (g *group) likeliest(fp fingerprint) uint {
 	return (bit(g.fingerprints[1].Load() == fp) + 2*bit(g.fingerprints[2].Load() == fp) + 3*bit(g.fingerprints[3].Load() == fp)) % groupSize
 }
 
+// claimed returns how many slots have a key.
+func (g *group) claimed() uint {
+	f := &g.fingerprints
+	return bit(f[0].Load() != 0) + bit(f[1].Load() != 0) + bit(f[2].Load() != 0) + bit(f[3].Load() != 0)
+}
+
 func bit(set bool) (b uint) {
 	if set {
 		b = 1
@@ -107,14 +116,17 @@ func (s *shard) find(fp fingerprint) (*frame, *atomics.Word) {
 
 // probe returns the slot of fp, or else the vacancy that it would claim. The
 // group is nil if there is neither.
-func (s *shard) probe(fp fingerprint) (g *group, i int, found bool) {
+func (s *shard) probe(fp fingerprint) (g *group, i uint, found bool) {
 	index := s.home(fp)
 	for range s.groups {
 		g = &s.groups[index]
-		for i := range g.fingerprints {
-			if held := g.fingerprints[i].Load(); held == fp || held == 0 {
-				return g, i, held == fp
-			}
+		// The vacancy first, or the key could claim an earlier slot unseen.
+		vacancy := g.claimed()
+		if i := g.likeliest(fp); g.fingerprints[i].Load() == fp {
+			return g, i, true
+		}
+		if vacancy < groupSize {
+			return g, vacancy, false
 		}
 		if index++; index == len(s.groups) {
 			index = 0

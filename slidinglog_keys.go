@@ -1,10 +1,9 @@
 package atomicbucket
 
 import (
+	"slices"
 	"sync/atomic"
 	"unsafe"
-
-	"github.com/puzpuzpuz/xsync/v3"
 
 	"github.com/atomicbucket/atomicbucket/internal/atomics"
 )
@@ -17,16 +16,20 @@ const (
 	// sweepBatch is how many keys a sweep looks at before it lets new ones in.
 	sweepBatch = 256
 
+	// shortRing keeps a key that has made one request under 200 bytes.
+	shortRing = 8
+
 	// logKeyBytes is what a key takes beside its entries: its logKey, its ring,
 	// and about 48 bytes of the map.
 	logKeyBytes = int64(unsafe.Sizeof(logKey{})+unsafe.Sizeof(ring{})) + 48
 )
 
 // A logTable holds the rings of a sliding log, which need a pointer each and so
-// cannot live in shards. The shards still say which rule a key is under.
+// cannot live in shards. A key is under its ring's rule, or if it has no ring,
+// under the one that the shards give it.
 type logTable struct {
 	core  *core
-	byKey *xsync.MapOf[fingerprint, *logKey]
+	byKey lazyMap[*logKey]
 	bytes atomic.Int64
 
 	// mu is held to add or evict a key, and to use an overflow ring, so that no
@@ -39,13 +42,39 @@ type logTable struct {
 // A logKey is a key's place in the table. Its ring is replaced by CAS, and only
 // once frozen. A nil ring means evicted, for good.
 type logKey struct {
-	ring   atomics.Pointer[ring]
-	fp     fingerprint
-	shared bool // it is an overflow ring, and always under the limiter's rule
+	fp fingerprint
 
 	// Guarded by the table's mutex.
 	next   *logKey
 	idleAt int64 // as last seen
+
+	ring atomics.Pointer[ring]
+}
+
+// newLogKey allocates a key together with its first ring, which saves a check
+// two cache misses. A small count gets all the entries it can ever need.
+func newLogKey(fp fingerprint, under *rule, grants []grant, now int64) *logKey {
+	type head struct {
+		key   logKey
+		first ring
+	}
+	var h *head
+	if count := under.metered.count; count+spareEntries <= shortRing || count+spareEntries > 2*shortRing {
+		all := new(struct {
+			head
+			entries [shortRing]atomics.Word
+		})
+		h, all.first.entries = &all.head, all.entries[:]
+	} else {
+		all := new(struct {
+			head
+			entries [2 * shortRing]atomics.Word
+		})
+		h, all.first.entries = &all.head, all.entries[:]
+	}
+	h.key.fp = fp
+	h.key.ring.Store(h.first.fill(under, grants, now))
+	return &h.key
 }
 
 // grants returns what the key has in its window. It leaves a quiet ring as it
@@ -55,33 +84,44 @@ func (k *logKey) grants(now int64) []grant {
 	if r == nil {
 		return nil
 	}
-	v := r.look()
+	var v view
+	v.look(r)
 	v.expire(now)
 	if grants := v.grants(nil); v.holds() {
 		return grants
 	}
-	v = r.freeze()
+	v.freeze(r)
 	v.expire(now)
 	return v.grants(nil)
 }
 
-func newLogTable(c *core) *logTable { return &logTable{core: c, byKey: newFingerprintMap[*logKey]()} }
-
 func (t *logTable) frameOf(fp fingerprint) *frame { return t.core.current(fp).frameOf(fp) }
 
-func (t *logTable) ruleOf(key *logKey) *rule {
-	if key.shared {
-		return t.core.rule.Load()
+// check is core.check for a sliding log.
+func (t *logTable) check(fp fingerprint, n int64, seen *visit) bool {
+	c := t.core
+	if key := t.byKey.get(fp); key != nil && seen == nil {
+		if r := key.ring.Load(); r != nil && uint64(n-1) < r.rule.quickBurst {
+			var v view
+			v.look(r)
+			if allowed, result := v.admit(c.clock.Now(), n); result == done {
+				c.tally.count(allowed)
+				return allowed
+			} else if result == raced {
+				backOff(0)
+			}
+		}
 	}
-	return t.frameOf(key.fp).rule
+	return c.checkSlowly(fp, n, seen)
 }
 
 func (t *logTable) apply(fp fingerprint, q *request, a *answer) {
 	for {
-		if key, ok := t.byKey.Load(fp); ok && t.applyTo(key, q, a) {
+		if key := t.byKey.get(fp); key != nil && t.applyTo(key, q, a) {
 			return
 		}
-		if t.frameOf(fp).rule.answerGate(q, a) || t.firstSight(fp, q, a) {
+		// The key may have gained a ring, under the rule before the gate.
+		if t.frameOf(fp).rule.answerGate(q, a) && t.byKey.get(fp) == nil || t.firstSight(fp, q, a) {
 			return
 		}
 	}
@@ -94,46 +134,46 @@ func (t *logTable) applyTo(key *logKey, q *request, a *answer) bool {
 		if r == nil {
 			return false
 		}
-		// After the ring, so that the rule is never older than the ring's.
-		rule := t.ruleOf(key)
-		if rule.answerGate(q, a) {
+		if r.rule.answerGate(q, a) {
 			return true
 		}
+		var v view
 		result := blocked
-		if v := r.look(); r.rule == rule && !v.isFrozen() && !q.verb.lowers() {
-			result = v.apply(max(t.core.clock.Now(), r.built()), q, a)
+		if v.look(r); !v.isFrozen() && !q.verb.lowers() {
+			result = v.apply(t.core.clock.Now(), q, a)
 		}
-		if result == done || result == blocked && t.replace(key, r, rule, q, a) {
+		if result == done || result == blocked && t.replace(key, r, r.rule, q, a) {
 			return true
 		}
-		backOff(turn)
+		if result == raced {
+			backOff(turn)
+		}
 	}
 }
 
 // replace freezes a ring and publishes a copy under a rule, with the request applied.
 func (t *logTable) replace(key *logKey, r *ring, rule *rule, q *request, a *answer) bool {
-	v := r.freeze()
+	var v view
+	v.freeze(r)
 	now := max(t.core.clock.Now(), r.built())
 	v.expire(now) // from here on, grants last as long as the new rule says
-	var few [8]grant
+	wasIdleAt := v.expiry(v.newest)
+	var few [16]grant
 	grants := v.grants(few[:0])
-	if rule.metered == (Limit{}) {
-		rule = r.rule // a gate set before the limiter had an algorithm
-	}
 	switch q.verb {
 	case verbRefund:
 		grants = withdraw(grants, q.cost, nil)
 	case verbCancel:
 		// A longer period may have kept the grant, but not the notes that would void it.
-		if t := &q.ticket; now/microsecond < t.base+t.rule.perMicros() {
+		if t := &q.ticket; now/microsecond < t.base+t.rule.per {
 			grants = withdraw(grants, q.cost, &t.base)
 		}
 	}
 
 	next := newRing(rule, grants, now)
-	copied := next.look()
-	copied.apply(now, q, a)
-	a.wasIdleAt = v.expiry(v.newest)
+	v.look(next)
+	v.apply(now, q, a)
+	a.wasIdleAt = wasIdleAt
 	if !key.ring.CompareAndSwap(r, next) {
 		return false
 	}
@@ -146,37 +186,45 @@ func (t *logTable) replace(key *logKey, r *ring, rule *rule, q *request, a *answ
 func (t *logTable) firstSight(fp fingerprint, q *request, a *answer) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if _, ok := t.byKey.Load(fp); ok {
+	if t.byKey.get(fp) != nil {
 		return false
 	}
 	c := t.core
 	s := c.current(fp)
 	f := s.frameOf(fp)
-	if f.rule.answerGate(q, a) || q.verb.lowers() {
+	now := max(c.clock.Now(), f.built)
+	if f.rule.answerGate(q, a) {
 		return true
 	}
-	now := max(c.clock.Now(), f.built)
+	if q.verb.lowers() {
+		*a = answer{now: now}
+		return true
+	}
+	var grants []grant
 	if c.keys.Load() < c.maxKeys {
 		t.evict(evictionsPerKey, now-grace, false)
 	} else if t.evict(evictionsPerKey, now, false); c.keys.Load() >= c.maxKeys && f == &s.frame {
 		c.overflowed.Add(1)
 		return t.applyTo(t.overflowOf(fp, f, now), q, a)
 	}
+	if f == &s.frame {
+		grants = t.inherited(fp, now)
+	}
 
-	r := newRing(f.rule, t.inherited(fp, now), now)
-	v := r.look()
+	var v view
+	key := newLogKey(fp, f.rule, grants, now)
+	v.look(key.ring.Load())
 	if v.apply(now, q, a); a.ticket.rule != nil {
-		t.add(fp, r, v.expiry(v.newest))
+		key.idleAt = v.expiry(v.newest)
+		t.add(key)
 	}
 	return true
 }
 
-func (t *logTable) add(fp fingerprint, r *ring, idleAt int64) {
-	key := &logKey{fp: fp, idleAt: idleAt}
-	key.ring.Store(r)
-	t.byKey.Store(fp, key)
+func (t *logTable) add(key *logKey) {
+	t.bytes.Add(logKeyBytes + sizeOf(key.ring.Load().entries))
+	t.byKey.writable().Store(key.fp, key)
 	t.enqueue(key)
-	t.bytes.Add(logKeyBytes + sizeOf(r.entries))
 	t.core.keys.Add(1)
 	t.core.armSweeper()
 }
@@ -195,19 +243,17 @@ func overflowIndex(fp fingerprint) int { return int(fp >> 32 % maxOverflow) }
 // overflowOf returns the ring that a key shares while the table is full.
 func (t *logTable) overflowOf(fp fingerprint, f *frame, now int64) *logKey {
 	if t.overflow == nil || t.overflow[overflowIndex(fp)] == nil {
-		t.addOverflow(fp, newRing(f.rule, nil, now))
+		t.addOverflow(newLogKey(fp, f.rule, nil, now))
 	}
 	return t.overflow[overflowIndex(fp)]
 }
 
-func (t *logTable) addOverflow(fp fingerprint, r *ring) {
+func (t *logTable) addOverflow(key *logKey) {
 	if t.overflow == nil {
 		t.overflow = make([]*logKey, maxOverflow)
 	}
-	key := &logKey{fp: fp, shared: true}
-	key.ring.Store(r)
-	t.overflow[overflowIndex(fp)] = key
-	t.bytes.Add(logKeyBytes + sizeOf(r.entries))
+	t.overflow[overflowIndex(key.fp)] = key
+	t.bytes.Add(logKeyBytes + sizeOf(key.ring.Load().entries))
 }
 
 // inherited returns what a new key may have spent on an overflow ring, as one
@@ -216,7 +262,8 @@ func (t *logTable) inherited(fp fingerprint, now int64) []grant {
 	if t.overflow == nil || t.overflow[overflowIndex(fp)] == nil {
 		return nil
 	}
-	v := t.overflow[overflowIndex(fp)].ring.Load().look()
+	var v view
+	v.look(t.overflow[overflowIndex(fp)].ring.Load())
 	if v.expire(now); v.used() == 0 {
 		return nil
 	}
@@ -235,7 +282,7 @@ func (t *logTable) evict(n int, idleBy int64, goOn bool) {
 			t.enqueue(key)
 			continue
 		}
-		t.byKey.Delete(key.fp)
+		t.byKey.Load().Delete(key.fp)
 		t.core.keys.Add(-1)
 		t.core.evictions.Add(1)
 	}
@@ -244,7 +291,8 @@ func (t *logTable) evict(n int, idleBy int64, goOn bool) {
 // retire takes away a key's ring if it was idle by a time, and else notes when it will be.
 func (t *logTable) retire(key *logKey, idleBy int64) bool {
 	r := key.ring.Load()
-	v := r.look()
+	var v view
+	v.look(r)
 	key.idleAt = v.expiry(v.newest)
 	// If a caller spends first, the freeze fails; if it copies first, the CAS does.
 	if key.idleAt > idleBy || !v.tryFreeze() || !key.ring.CompareAndSwap(r, nil) {
@@ -282,54 +330,65 @@ func (t *logTable) sweep(evictAll bool) bool {
 	return draining
 }
 
-// all returns every key and every overflow ring. Taking the mutex waits out any
-// key that is being added under an older rule.
+// all returns every key and every overflow ring.
 func (t *logTable) all() (keys, overflow []*logKey) {
 	t.mu.Lock()
-	for _, key := range t.overflow {
-		if key != nil {
-			overflow = append(overflow, key)
-		}
-	}
+	overflow = slices.DeleteFunc(slices.Clone(t.overflow), func(key *logKey) bool { return key == nil })
 	t.mu.Unlock()
 	keys = make([]*logKey, 0, t.core.keys.Load())
-	for _, key := range t.byKey.Range {
+	for _, key := range t.byKey.each {
 		keys = append(keys, key)
 	}
 	return keys, overflow
 }
 
-// convertAll brings every ring under its key's rule.
-func (t *logTable) convertAll() {
-	keys, overflow := t.all()
+// changeAll runs publish, which changes the limiter's rule, and then brings
+// every ring under its key's rule. No key is added while the rules change, so
+// none is missed.
+func (t *logTable) changeAll(publish func()) {
+	t.mu.Lock()
+	publish()
+	for _, key := range t.overflow {
+		if key != nil {
+			t.bringUnder(key, t.core.rule.Load())
+		}
+	}
+	t.mu.Unlock()
+
+	keys, _ := t.all()
 	for _, key := range keys {
-		t.update(key)
+		t.bringUnder(key, t.frameOf(key.fp).rule)
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for _, key := range overflow {
-		t.update(key)
-	}
 	// A shorter period makes keys idle sooner than was last seen.
 	for _, key := range keys {
 		key.idleAt = 0
 	}
 }
 
-func (t *logTable) convert(fp fingerprint) {
+// changeKey is changeAll for one key's rule.
+func (t *logTable) changeKey(fp fingerprint, publish func()) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if key, ok := t.byKey.Load(fp); ok {
-		t.update(key)
+	// A key with its own limit inherits nothing, so it takes its share now.
+	if s, now := t.core.current(fp), t.core.clock.Now(); s.pinOf(fp) == nil && t.byKey.get(fp) == nil {
+		if grants := t.inherited(fp, now); grants != nil {
+			t.add(newLogKey(fp, s.rule, grants, now))
+		}
+	}
+	publish()
+	if key := t.byKey.get(fp); key != nil {
+		key.idleAt = 0
+		t.bringUnder(key, t.frameOf(fp).rule)
 	}
 }
 
-// update brings a ring under its key's rule, which must not be changing.
-func (t *logTable) update(key *logKey) {
-	rule := t.ruleOf(key)
+func (t *logTable) bringUnder(key *logKey, rule *rule) {
 	for r := key.ring.Load(); r != nil && r.rule != rule; r = key.ring.Load() {
-		if t.replace(key, r, rule, &request{verb: verbPeek}, new(answer)) {
-			return
+		if rule.metered == (Limit{}) { // the limiter has never had a real limit
+			rule = t.core.newRule(rule.limit, r.rule.metered)
 		}
+		t.replace(key, r, rule, &request{verb: verbPeek}, new(answer))
 	}
 }

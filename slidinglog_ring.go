@@ -1,6 +1,8 @@
 package atomicbucket
 
 import (
+	"math"
+	"math/bits"
 	"slices"
 	"sort"
 	"time"
@@ -21,12 +23,16 @@ const (
 	totalMask = 1<<totalBits - 1
 	maxStamp  = 1<<43 - 1 // 101 days; a period is at most 31
 
-	staleHint = 8 // entries behind the append point
+	spareEntries = 2 // beyond the count: the one that has expired, and the append point
+	shortWalk    = 8 // entries that are quicker to step through than to search
 
 	microsecond = int64(time.Microsecond)
 )
 
 func stampOf(entry uint64) int64 { return int64(entry &^ frozen >> totalBits) }
+
+// microsFloor is for readings of the clock, which are never negative.
+func microsFloor(ns int64) int64 { return int64(uint64(ns) / uint64(microsecond)) }
 
 func microsCeil(ns int64) int64 { return (ns + modulo(-ns, microsecond)) / microsecond }
 
@@ -50,36 +56,35 @@ type ring struct {
 // A grant is an entry on its own, with its time on the limiter's clock.
 type grant struct{ micros, cost int64 }
 
-func (r *rule) perMicros() int64 { return int64(r.metered.per) / microsecond }
+func newRing(r *rule, grants []grant, now int64) *ring { return new(ring).fill(r, grants, now) }
 
-// newRing returns a ring that holds the newest of some grants, up to the count,
-// and has room for as many more.
-func newRing(r *rule, grants []grant, now int64) *ring {
+// fill makes a new ring hold the newest of some grants, up to the count, with
+// room for as many more. It keeps the entries that it has if they are enough.
+func (r *ring) fill(under *rule, grants []grant, now int64) *ring {
 	// Stamp 0 is for spare entries and stamp 1 for the one that has expired.
-	next := &ring{rule: r, base: now/microsecond - r.perMicros() - 1}
-	first, room := len(grants), r.metered.count
-	for first > 0 && room > 0 && grants[first-1].micros-next.base > 1 {
+	r.rule, r.base = under, now/microsecond-under.per-1
+	first, room := len(grants), under.metered.count
+	for first > 0 && room > 0 && grants[first-1].micros-r.base > 1 {
 		first--
 		room -= grants[first].cost
 	}
 	grants = grants[first:]
 
-	const expired, spare = 1, 1
-	size := expired + spare + min(2*len(grants)+2, int(r.metered.count))
-	next.entries = slices.Grow(next.entries, size)
-	next.entries = next.entries[:cap(next.entries)]
-	next.entries[0].Init(1 << totalBits)
+	size := spareEntries + min(2*len(grants)+2, int(under.metered.count))
+	r.entries = slices.Grow(r.entries[:0], size)
+	r.entries = r.entries[:cap(r.entries)]
+	r.entries[0].Init(1 << totalBits)
 	total := min(room, 0) // the oldest grant may count only in part
 	for i, g := range grants {
 		total += g.cost
-		next.entries[1+i].Init(uint64(g.micros-next.base)<<totalBits | uint64(total))
+		r.entries[1+i].Init(uint64(g.micros-r.base)<<totalBits | uint64(total))
 	}
-	next.hints.Init(uint64(len(grants)) << 32)
-	return next
+	r.hints.Init(uint64(len(grants)) << 32)
+	return r
 }
 
 // built returns when the ring was made. It is never judged at an earlier time.
-func (r *ring) built() int64 { return (r.base + r.rule.perMicros() + 1) * microsecond }
+func (r *ring) built() int64 { return (r.base + r.rule.per + 1) * microsecond }
 
 // A view is a ring as it stood at one moment. It holds for as long as the
 // append point does; until that is checked, it may be nonsense but is in range.
@@ -92,51 +97,54 @@ type view struct {
 }
 
 // look finds the append point.
-func (r *ring) look() view {
+func (v *view) look(r *ring) {
 	hints := r.hints.Load()
-	v := view{ring: r, start: int(hints >> 32)}
-	walked := 0
-	for v.oldest = r.entries[v.start].Load(); stampOf(v.oldest) >= stampOf(v.newest); walked++ {
-		v.start, v.newest = v.index(1), v.oldest
-		v.oldest = r.entries[v.start].Load()
+	last := int(hints >> 32)
+	newest := r.entries[last].Load()
+	for walked := 0; ; walked++ {
+		start := r.wrap(last + 1 - len(r.entries))
+		oldest := r.entries[start].Load()
+		if stampOf(oldest) < stampOf(newest) {
+			v.ring, v.start, v.oldest, v.newest = r, start, oldest, newest
+			v.expired = r.wrap(int(uint32(hints)) - start)
+			if walked > shortWalk { // a stalled caller wrote it late
+				r.hints.Store(uint64(last)<<32 | uint64(uint32(hints)))
+			}
+			return
+		}
+		last, newest = start, oldest
 	}
-	if walked > staleHint { // a stalled caller wrote it late, and only a grant would mend it
-		r.hints.Store(uint64(v.index(len(r.entries)-1))<<32 | uint64(uint32(hints)))
-	}
-	if v.expired = int(uint32(hints)) - v.start; v.expired < 0 {
-		v.expired += len(r.entries)
-	}
-	return v
 }
 
-func (v *view) index(offset int) int {
-	if i := v.start + offset; i < len(v.entries) {
-		return i
-	}
-	return v.start + offset - len(v.entries)
-}
+// wrap brings an index that is at most one turn too low into range, without a branch.
+func (r *ring) wrap(i int) int { return i + len(r.entries)&(i>>(bits.UintSize-1)) }
+
+func (v *view) index(offset int) int { return v.wrap(v.start + offset - len(v.entries)) }
 
 func (v *view) entry(offset int) uint64 { return v.entries[v.index(offset)].Load() }
 
 // expire finds the newest entry that has expired by now, searching outwards
 // from the hint, so in time logarithmic in how many have expired since.
 func (v *view) expire(now int64) {
-	cutoff := now/microsecond - v.rule.perMicros() - v.base
-	if v.floor = v.entry(v.expired); stampOf(v.floor) > cutoff {
-		v.expired, v.floor = 0, v.oldest
+	cutoff := max(microsFloor(now)-v.rule.per-v.base, 1) // never before the ring was built
+	expired, floor := v.expired, v.entry(v.expired)
+	switch {
+	case stampOf(v.newest) <= cutoff:
+		v.expired, v.floor = len(v.entries)-1, v.newest
+		return
+	case stampOf(floor) > cutoff:
+		expired, floor = 0, v.oldest
 	}
-	for stride, widening := 1, true; stride > 0; {
-		if offset := v.expired + stride; offset < len(v.entries) {
-			if entry := v.entry(offset); stampOf(entry) <= cutoff {
-				v.expired, v.floor = offset, entry
-				if widening {
-					stride *= 2
-					continue
-				}
-			}
+	// Few have usually expired, so the strides start to double only after a few steps.
+	for stride, steps := 1, 0; stride > 0; steps++ {
+		offset := min(expired+stride, len(v.entries)-1)
+		if entry := v.entry(offset); offset == expired || stampOf(entry) > cutoff {
+			stride, steps = stride/2, math.MinInt
+		} else if expired, floor = offset, entry; steps >= shortWalk {
+			stride *= 2
 		}
-		stride, widening = stride/2, false
 	}
+	v.expired, v.floor = expired, floor
 }
 
 // since returns the cost in the window up to and including an entry.
@@ -145,7 +153,7 @@ func (v *view) since(entry uint64) int64 { return int64((entry - v.floor) & tota
 func (v *view) used() int64 { return v.since(v.newest) }
 
 func (v *view) expiry(entry uint64) int64 {
-	return (v.base + stampOf(entry) + v.rule.perMicros()) * microsecond
+	return (v.base + stampOf(entry) + v.rule.per) * microsecond
 }
 
 // wait returns the least time until n fits, after others have spent ahead.
@@ -172,7 +180,7 @@ func (v *view) resetAfter(now int64) time.Duration {
 // appendable returns the entry for a grant of n, and whether the ring can take
 // it without losing its last expired entry or running out of stamps.
 func (v *view) appendable(now, n int64) (entry uint64, ok bool) {
-	stamp := max((now+microsecond-1)/microsecond-v.base, stampOf(v.newest))
+	stamp := max(microsFloor(now+microsecond-1)-v.base, stampOf(v.newest), v.rule.per+1)
 	return uint64(stamp)<<totalBits | (v.newest+uint64(n))&totalMask, v.expired > 0 && stamp <= maxStamp
 }
 
@@ -195,12 +203,10 @@ func (v *view) tryFreeze() bool {
 	return v.isFrozen() || v.entries[v.start].CompareAndSwap(v.oldest, v.oldest|frozen)
 }
 
-// freeze stops a ring for good, and returns how it ended.
-func (r *ring) freeze() view {
-	for {
-		if v := r.look(); v.tryFreeze() {
-			return v
-		}
+// freeze stops a ring for good, and views how it ended.
+func (v *view) freeze(r *ring) {
+	for v.look(r); !v.tryFreeze(); {
+		v.look(r)
 	}
 }
 
@@ -231,6 +237,34 @@ func withdraw(grants []grant, n int64, only *int64) []grant {
 	return slices.DeleteFunc(grants, func(g grant) bool { return g.cost == 0 })
 }
 
+// admit is apply for a plain cost, with no details.
+func (v *view) admit(now, n int64) (allowed bool, result outcome) {
+	if v.isFrozen() {
+		return false, blocked
+	}
+	v.expire(now)
+	if v.used()+n > v.rule.metered.count {
+		n = 0
+	}
+	return n > 0, v.spend(now, n)
+}
+
+// spend appends a cost, which may be 0. It is blocked if that needs a copy.
+func (v *view) spend(now, n int64) outcome {
+	if n > 0 {
+		if entry, ok := v.appendable(now, n); ok && v.push(entry) {
+			return done
+		}
+	}
+	switch {
+	case !v.holds():
+		return raced
+	case n > 0:
+		return blocked
+	}
+	return done
+}
+
 // step decides a request on a view, and returns the cost to append.
 func (v *view) step(now int64, q *request, a *answer) (spend int64) {
 	r := v.rule
@@ -253,14 +287,12 @@ func (v *view) step(now int64, q *request, a *answer) (spend int64) {
 // apply tries a request on the ring in place. It is blocked if it needs a copy.
 func (v *view) apply(now int64, q *request, a *answer) outcome {
 	v.expire(now)
-	spend := v.step(now, q, a)
-	switch entry, ok := v.appendable(now, spend); {
-	case spend > 0 && ok && v.push(entry):
-		a.ticket = ticket{rule: v.rule, base: v.base + stampOf(entry), due: now, cost: spend}
-	case !v.holds():
-		return raced
-	case spend > 0:
-		return blocked
+	n := v.step(now, q, a)
+	if result := v.spend(now, n); result != done {
+		return result
+	}
+	if n > 0 {
+		a.ticket = ticket{rule: v.rule, base: v.base + stampOf(v.newest), due: now, cost: n}
 	}
 	a.remaining, a.resetAfter = v.rule.metered.count-v.used(), v.resetAfter(now)
 	return done

@@ -123,7 +123,7 @@ func (s *saver) saveShard(shard *shard, logs *logTable) {
 		p := &shard.pins[i]
 		seen := sighting{id: p.fp, word: stateIn(&p.word)}
 		if logs != nil {
-			if key, ok := logs.byKey.Load(p.fp); ok {
+			if key := logs.byKey.get(p.fp); key != nil {
 				seen.grants = key.grants(s.clock.Now())
 			}
 		}

@@ -26,11 +26,11 @@ type restorer struct {
 	shared  []entry // nil, or one for each of maxOverflow budgets
 }
 
-// An entry is a budget's state in the new table: a word, or a log's ring.
+// An entry is a budget's state in the new table: a word, or a log.
 type entry struct {
 	fp   fingerprint
 	word uint64
-	ring *ring
+	log  *logKey
 }
 
 func (c *core) restore(r io.Reader) error {
@@ -98,8 +98,8 @@ func (t *restorer) readSection(in *decoder) {
 		case s.kind == sectionOwnLimit:
 			t.pinned = append(t.pinned, pin{fp: e.fp, frame: to})
 			t.pinned[len(t.pinned)-1].word.Init(e.word)
-			t.entries = append(t.entries, entry{fp: e.fp, ring: e.ring})
-		case e.word != 0 || e.ring != nil:
+			t.entries = append(t.entries, entry{fp: e.fp, log: e.log})
+		case e.word != 0 || e.log != nil:
 			t.entries = append(t.entries, e)
 		}
 		// The cap is approximate, so a limiter can hold somewhat more.
@@ -118,9 +118,9 @@ func carryRecord(r *record, from, to *frame) entry {
 			e.word = word
 		}
 	}
-	expired := to.built/microsecond - min(from.rule.perMicros(), to.rule.perMicros())
+	expired := to.built/microsecond - min(from.rule.per, to.rule.per)
 	if first := slices.IndexFunc(r.grants, func(g grant) bool { return g.micros > expired }); first >= 0 {
-		e.ring = newRing(to.rule, r.grants[first:], to.built)
+		e.log = newLogKey(r.id, to.rule, r.grants[first:], to.built)
 	}
 	return e
 }
@@ -129,7 +129,7 @@ func carryRecord(r *record, from, to *frame) entry {
 // they have one set between them, so each is as strict as any that it stands for.
 func (t *restorer) share(e entry) bool {
 	index, among, ok := splitSharedID(e.fp)
-	if !ok || e.ring != nil && among != maxOverflow {
+	if !ok || e.log != nil && among != maxOverflow {
 		return false
 	}
 	if t.shared == nil {
@@ -138,7 +138,7 @@ func (t *restorer) share(e entry) bool {
 	f, now := &t.frame, t.frame.built
 	for ; index < maxOverflow; index += among {
 		held := &t.shared[index]
-		if held.ring = e.ring; e.word != 0 {
+		if held.log = e.log; e.word != 0 {
 			a, b := f.unpack(held.word, now), f.unpack(e.word, now)
 			held.word = f.pack(balance{max(a.current, b.current), max(a.previous, b.previous)}, now)
 		}
@@ -207,13 +207,14 @@ func (t *logTable) install(keys, shared []entry) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, e := range keys {
-		if e.ring != nil {
-			t.add(e.fp, e.ring, 0)
+		if e.log != nil {
+			t.add(e.log)
 		}
 	}
 	for i, e := range shared {
-		if e.ring != nil {
-			t.addOverflow(fingerprint(i)<<32, e.ring)
+		if e.log != nil {
+			e.log.fp = fingerprint(i) << 32
+			t.addOverflow(e.log)
 		}
 	}
 }

@@ -242,7 +242,7 @@ func (c *core) bookHead(fp fingerprint, l *line, w *waiter) {
 	} else if w.booked && !a.allowed {
 		l.queued.Add(w.cost)
 	}
-	w.booked, w.ticket, w.ticket.note = a.allowed, a.ticket, note
+	w.booked, w.ticket, w.ticket.note, w.ticket.inLine = a.allowed, a.ticket, note, true
 	if w.until = a.ticket.due; !w.booked {
 		w.until = a.now + int64(min(a.retryAfter, maxSpan))
 	}

@@ -24,8 +24,14 @@ type Clock struct {
 // New returns a clock that starts at 0 and follows source, or the real
 // monotonic clock if source is nil.
 func New(source func() time.Time) *Clock {
-	c := &Clock{source: source, epoch: time.Now()}
-	if source != nil {
+	c := new(Clock)
+	c.Start(source)
+	return c
+}
+
+// Start is New, in place.
+func (c *Clock) Start(source func() time.Time) {
+	if c.source, c.epoch = source, time.Now(); source != nil {
 		c.epoch = source()
 	}
 	// Inside a synctest bubble time.Now has no monotonic part, and cycles
@@ -33,7 +39,6 @@ func New(source func() time.Time) *Clock {
 	monotonic := c.epoch != c.epoch.Round(0)
 	c.counting = source == nil && monotonic && counterUsable()
 	c.cycles.anchor.Store(unanchored)
-	return c
 }
 
 // Epoch returns the wall time at which Now was 0.
