@@ -57,7 +57,7 @@ func run() (err error) {
 	if *quick {
 		how = effort{scale: how.scale / 2, rounds: max(*rounds, 1)}
 	}
-	p := newPlan()
+	p := newPlan(million)
 	chosen := p.choose(&rowPattern, &contenderPattern, *quick)
 	switch {
 	case len(chosen) == 0:

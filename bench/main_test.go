@@ -12,12 +12,12 @@ import (
 
 var (
 	everything = regexp.MustCompile("")
-	tiny       = effort{scale: 1.0 / 256, rounds: 1, maxKeys: 2000}
+	tiny       = effort{scale: 1.0 / 512, rounds: 1, maxKeys: 1000}
 )
 
 // Every row runs and passes its checks of keys and grants, and has a place in the docs.
 func TestEveryRowIsMeasuredAndWritten(t *testing.T) {
-	p := newPlan()
+	p := newPlan(10)
 	p.choose(everything, everything, false)
 	require.NoError(t, p.play(tiny, tiny.trial, io.Discard))
 
@@ -72,7 +72,7 @@ func TestLeadIsOverTheFastestExactPeer(t *testing.T) {
 }
 
 func TestKeysAreDistinctAndOfEveryLength(t *testing.T) {
-	const n = 100_000
+	const n = 10_000
 	numbers, err := inTurn.numbers(n, n)
 	require.NoError(t, err)
 	keys := make([]string, n)

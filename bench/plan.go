@@ -27,14 +27,15 @@ var (
 	allCores = runtime.GOMAXPROCS(0)
 )
 
-func newPlan() *plan {
+// newPlan fills no sliding log beyond longestLog entries.
+func newPlan(longestLog int) *plan {
 	p := new(plan)
 	p.checks()
 	p.bucket()
 	p.memory()
 	p.latency()
 	p.algorithms()
-	p.slidingLog()
+	p.slidingLog(longestLog)
 	p.cost()
 	p.control()
 	p.scale()
@@ -237,7 +238,7 @@ func (p *plan) algorithms() {
 	}
 }
 
-func (p *plan) slidingLog() {
+func (p *plan) slidingLog(longest int) {
 	t := p.lineUp("sliding-log", "ns a check", ours(stringKeys, slidingLog, ""), sliceLog)
 	for _, log := range []struct {
 		count, keys int
@@ -252,10 +253,11 @@ func (p *plan) slidingLog() {
 		name := func(state string, keys int) string {
 			return fmt.Sprintf("count %s, %s, %s", humanize.Comma(int64(log.count)), keyCount(keys), state)
 		}
-		long := setup{policy: policy{log.count, time.Hour, log.count}, keys: log.keys}
+		count := min(log.count, longest)
+		long := setup{policy: policy{count, time.Hour, count}, keys: log.keys}
 		filling := p.scene(scene{name: name("filling", log.keys), setup: long, passes: 1, live: true, rounds: 3})
-		t.time(filling.name, filling, load{passes: log.count - 1}, faster(2))
-		full := p.scene(scene{name: name("full", log.keys), setup: long, passes: log.count, live: true, rounds: 3})
+		t.time(filling.name, filling, load{passes: count - 1}, faster(2))
+		full := p.scene(scene{name: name("full", log.keys), setup: long, passes: count, live: true, rounds: 3})
 		t.time(full.name, full, load{refused: true}, faster(2))
 		short := setup{policy: policy{log.count, log.window, log.count}, keys: log.slidingKeys}
 		sliding := p.scene(scene{name: name("sliding", log.slidingKeys), setup: short, passes: 1})

@@ -154,8 +154,12 @@ func (how effort) trial(t turn) (figures []float64, err error) {
 	if how.maxKeys > 0 {
 		st.keys, st.presize = min(st.keys, how.maxKeys), min(st.presize, how.maxKeys)
 	}
-	before := emptyHeap()
-	if s.passes == 0 {
+	weighed := how.maxKeys == 0 // A smoke test would spend its time collecting.
+	var before float64
+	if weighed {
+		before = emptyHeap()
+	}
+	if weighed && s.passes == 0 {
 		debug.FreeOSMemory() // so that everyone pays for the pages it grows into
 	}
 	if st.subject, err = e.build(st.setup); err != nil {
@@ -167,7 +171,9 @@ func (how effort) trial(t turn) (figures []float64, err error) {
 	if err := st.populate(s.passes); err != nil {
 		return nil, err
 	}
-	st.heap = liveHeap() - before
+	if weighed {
+		st.heap = liveHeap() - before
+	}
 	for _, r := range t {
 		found, err := r.run(st)
 		if err != nil {
