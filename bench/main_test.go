@@ -12,7 +12,8 @@ import (
 
 var (
 	everything = regexp.MustCompile("")
-	tiny       = effort{scale: 1.0 / 512, rounds: 1, maxKeys: 1000}
+	// With fewer keys, one could fill a log of 10 if the run took under its window.
+	tiny = effort{scale: 1.0 / 512, rounds: 1, maxKeys: 8000}
 )
 
 // Every row runs and passes its checks of keys and grants, and has a place in the docs.
