@@ -1,6 +1,7 @@
 package atomicbucket_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"math/rand/v2"
@@ -245,7 +246,7 @@ func TestConcurrentUseOfEverythingLeavesNothingBehind(t *testing.T) {
 	const hotKeys, per = 4, 2 * time.Millisecond
 	var limiters []*ab.Limiter[int]
 	forFamilies(t, allFamilies, func(t *testing.T, f family) {
-		l := limiterOf[int](t, f.limit(4, per), ab.WithMaxKeys(16), ab.WithDecisionCounts())
+		l := limiterOf[int](t, f.limit(4, per), ab.WithMaxKeys(16), ab.WithDecisionCounts(), ab.WithSnapshots())
 		limiters = append(limiters, l)
 		limits := []ab.Limit{f.limit(4, per), f.limit(8, 2*per), f.limit(0, per), ab.Unlimited()}
 		anyLimit := func() ab.Limit { return limits[rand.N(len(limits))] }
@@ -268,6 +269,14 @@ func TestConcurrentUseOfEverythingLeavesNothingBehind(t *testing.T) {
 			func(key int) { l.ClearKeyLimit(key) },
 			func(int) { assert.NoError(t, l.SetLimit(anyLimit())) },
 			func(int) { l.Sweep() },
+			func(int) {
+				var snapshot bytes.Buffer
+				assert.NoError(t, l.Save(&snapshot))
+				restored, err := ab.New[int](limits[0], ab.WithSnapshots())
+				if assert.NoError(t, err) {
+					assert.NoError(t, restored.Restore(&snapshot))
+				}
+			},
 			func(int) {
 				for range 32 {
 					l.Take(rand.Int(), 1)

@@ -28,7 +28,7 @@ func (t Table) KeysWhere(n int, mask, bits uint64) (keys []uint64) {
 
 // A Shape is what can be seen of where a key is kept.
 type Shape struct {
-	Slots  int // of its shard, or entries of its ring
+	Slots  int // the keys that its shard can take, or the entries of its ring
 	Depth  uint8
 	Base   int64
 	Closed bool
@@ -56,7 +56,7 @@ func (t Table) ringOf(key uint64) *ring {
 
 func (t Table) Shape(key uint64) Shape {
 	s := t.shardOf(key)
-	shape := Shape{len(s.groups) * groupSize, s.depth, s.base, s.closed, Stats{Evictions: t.l.evictions.Load(), Overflowed: t.l.overflowed.Load()}}
+	shape := Shape{t.l.Len() + t.Room(key), s.depth, s.base, s.closed, Stats{Evictions: t.l.evictions.Load(), Overflowed: t.l.overflowed.Load()}}
 	if r := t.ringOf(key); r != nil {
 		shape.Slots, shape.Base = len(r.entries), r.base
 	}

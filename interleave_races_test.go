@@ -1,5 +1,6 @@
 //go:build interleave
 
+//nolint:unparam // every act names its key, so that a plot reads alone
 package atomicbucket_test
 
 import (
@@ -142,6 +143,10 @@ func wordRaces(isLog bool) []race {
 		preemptions: 3,
 		costly:      isLog,
 		shows:       []raceEvent{retried},
+	}, {
+		name:    "answer on the general path",
+		setUp:   plot{do.drain(keyA)},
+		callers: []plot{{do.call(history.Peek, keyA, 0, ab.Limit{})}, {do.charge(keyA), do.tick(racePeriod)}},
 	}, {
 		name:    "new keys",
 		callers: []plot{{do.take(keyA)}, {do.take(keyB), do.tick(raceHalf), do.take(keyA)}, {do.peek(keyA)}},
@@ -316,7 +321,7 @@ func shardRaces(limit limitMaker) []race {
 		name:    "cap opening",
 		maxKeys: 2,
 		setUp:   plot{do.others(2), do.take(keyA), do.untilJustBeforeOpening},
-		callers: []plot{{do.drain(keyA)}, {do.tick(time.Second), do.take(keyA)}},
+		callers: []plot{{do.take(keyA)}, {do.tick(time.Second), do.take(keyA)}},
 		pastCap: []raceKey{keyA, keyB, keyC},
 		shows:   []raceEvent{opened, overflowed, lostRebuild},
 	}}
@@ -328,19 +333,15 @@ func ringRaces(limit limitMaker) []race {
 	next := do.tick(time.Millisecond)
 	return []race{{
 		name:    "ring growth",
-		limit:   limit(5, racePeriod),
-		setUp:   plot{do.take(keyA), next, do.take(keyA), next},
+		limit:   limit(20, racePeriod),
+		setUp:   slices.Repeat(plot{do.take(keyA), next}, 6),
 		callers: []plot{{do.take(keyA), do.take(keyA)}, {do.take(keyA), next, do.take(keyA)}},
 		shows:   []raceEvent{grown, lostRebuild},
 	}, {
-		name:  "ring lapped",
-		setUp: plot{do.take(keyA)},
-		callers: []plot{{do.take(keyA), do.peek(keyA)}, {
-			do.tick(racePeriod), do.take(keyA), do.take(keyA),
-			do.tick(racePeriod), do.take(keyA), do.take(keyA),
-			do.tick(racePeriod), do.take(keyA),
-		}},
-		shows: []raceEvent{retried},
+		name:    "ring lapped",
+		setUp:   plot{do.take(keyA)},
+		callers: []plot{{do.allow(keyA), do.peek(keyA)}, slices.Repeat(plot{do.tick(racePeriod), do.take(keyA), do.take(keyA)}, 5)},
+		shows:   []raceEvent{retried},
 	}, {
 		name:    "ring evicted by a new key",
 		setUp:   plot{do.take(keyA), do.tick(raceIdle)},

@@ -38,7 +38,7 @@ func TestInterleaveRaces(t *testing.T) {
 }
 
 // TestInterleaveFrozenCaller freezes each caller at each of its steps, while the
-// others must finish without it. Only in a loop over a thousand slots does it skip any.
+// others must finish without it. It skips only steps deep inside a loop over slots.
 func TestInterleaveFrozenCaller(t *testing.T) {
 	eachRace(t, func(t *testing.T, e *exploration) {
 		e.explore(t, interleave.Bounds{Preemptions: 1, Reach: 100})

@@ -36,7 +36,12 @@ func (r *Recorder) Spec(ops []Op) *Spec {
 
 // A State is a key after some calls. It is immutable.
 type State struct {
-	key     model.Key
+	key model.Key
+	// If doubtful, a cancel has returned an unknown part of a grant, and what
+	// the key has spent lies between key and strictest.
+	doubtful  bool
+	strictest model.Key
+
 	common  model.Limit // the limit of the keys that have none of their own
 	pinned  bool
 	reached int             // the latest tick at which a call has been judged
@@ -46,10 +51,11 @@ type State struct {
 // A holding is a reservation that has been granted and not cancelled.
 type holding struct {
 	model.Reservation
-	began, tick int64
-	cost        int64
-	raced       bool // budget was given back while it was made, so it may return nothing
-	newLimit    bool // the limit has changed since, so it may or may not be returned
+	cost  int64
+	after model.Key // as the grant left it
+	// uncertain says that it may return anything from nothing to its cost: the
+	// limit has changed, or budget was being given back while it was made.
+	uncertain bool
 }
 
 // Start returns the state of a key that has had no calls.
@@ -58,8 +64,9 @@ func (s *Spec) Start() State { return State{key: model.New(s.initial), common: s
 // Equal reports whether the same calls may follow both states.
 func (st State) Equal(other State) bool {
 	return st.reached == other.reached && st.common == other.common && st.pinned == other.pinned && st.key.Equal(other.key) &&
+		st.doubtful == other.doubtful && (!st.doubtful || st.strictest.Equal(other.strictest)) &&
 		maps.EqualFunc(st.held, other.held, func(a, b holding) bool {
-			return a.began == b.began && a.tick == b.tick && a.newLimit == b.newLimit && a.Decision == b.Decision
+			return a.cost == b.cost && a.uncertain == b.uncertain && a.after.Equal(b.after)
 		})
 }
 
@@ -85,12 +92,12 @@ func (s *Spec) stepAt(st State, op Op, tick int) []State {
 	now := s.times[tick]
 	switch op.Verb {
 	case Charge:
-		return st.adjusted(now, st.key.Charge(now, op.Cost))
+		return st.adjusted(now, func(k model.Key) model.Key { return k.Charge(now, op.Cost) })
 	case Refund:
-		return st.adjusted(now, st.key.Refund(now, op.Cost))
+		return st.refunded(now, op.Cost)
 	case Reset:
-		states := st.adjusted(now, st.key.Reset(now))
-		states[0].held = nil
+		states := st.adjusted(now, func(k model.Key) model.Key { return k.Reset(now) })
+		states[0].held, states[0].doubtful = nil, false
 		return states
 	case Cancel:
 		return st.cancel(now, op.Client)
@@ -110,17 +117,20 @@ func (s *Spec) stepAt(st State, op Op, tick int) []State {
 }
 
 func (s *Spec) decide(st State, op Op, tick int) []State {
-	if s.Shared && !op.Got.Allowed {
+	now := s.times[tick]
+	if !op.Got.Allowed && (s.Shared || st.doubtful && !st.strictest.Peek(now, op.Cost).Allowed) {
 		return []State{st}
 	}
-	now := s.times[tick]
+	doubtful := st.doubtful && !st.strictest.Idle(now)
 	after, err := st.key.FollowAllow(now, op.Cost, op.Got.Allowed)
-	detailed := !s.Shared && (!s.Loose || op.First == op.Last)
+	detailed := !s.Shared && !doubtful && (!s.Loose || op.First == op.Last)
 	switch {
 	case detailed && op.Verb == Peek:
 		err = st.key.CheckPeek(now, op.Cost, op.Got)
 	case detailed && op.Verb == Take:
 		after, err = st.key.FollowTake(now, op.Cost, op.Got)
+	case detailed && op.Verb == Reserve && op.Got.Allowed:
+		_, _, err = st.key.FollowReserve(now, op.Cost, 0, op.Got, 0)
 	}
 	switch {
 	case err != nil:
@@ -128,14 +138,25 @@ func (s *Spec) decide(st State, op Op, tick int) []State {
 	case !op.Got.Allowed || op.Verb == Peek:
 		return []State{st}
 	case op.Verb == Reserve:
-		h := holding{began: op.Began, tick: int64(tick), cost: op.Cost}
+		h := holding{cost: op.Cost, after: after}
 		_, h.Reservation, _ = st.key.FollowReserve(now, op.Cost, 0, op.Got, 0)
-		h.raced = slices.ContainsFunc(s.returns, func(other Op) bool { return Overlap(other, op) })
+		h.uncertain = doubtful || slices.ContainsFunc(s.returns, func(other Op) bool { return Overlap(other, op) })
 		st.held = st.cloneHeld()
 		st.held[op.Client] = h
 	}
-	st.key = after
+	if st.key, st.doubtful = after, doubtful; doubtful {
+		st.strictest = chargedInFull(st.strictest, now, op.Cost)
+	}
 	return []State{st}
+}
+
+// chargedInFull returns a key at least as strict as any after a charge. A log
+// stops at full, so there it is one that has just spent everything.
+func chargedInFull(k model.Key, now time.Time, cost int64) model.Key {
+	if limit := k.Limit(); limit.Algorithm == model.SlidingLog && !k.Peek(now, cost).Allowed {
+		return k.Reset(now).Charge(now, limit.Count)
+	}
+	return k.Charge(now, cost)
 }
 
 func (st State) cloneHeld() map[int]holding {
@@ -144,14 +165,25 @@ func (st State) cloneHeld() map[int]holding {
 	return held
 }
 
-// adjusted returns the state with its key replaced. If that changes nothing, the
-// call may have written nothing, and then it holds no later call to its time.
-func (st State) adjusted(now time.Time, key model.Key) []State {
-	changed := st
-	if changed.key = key; key.Limit().Count > 0 && key.Peek(now, 1) == st.key.Peek(now, 1) {
-		return []State{changed, st}
+func (st State) changed(change func(model.Key) model.Key) State {
+	if st.key = change(st.key); st.doubtful {
+		st.strictest = change(st.strictest)
 	}
-	return []State{changed}
+	return st
+}
+
+// adjusted returns the state after a change. If that makes no difference, the
+// call may have written nothing, and then it holds no later call to its time.
+func (st State) adjusted(now time.Time, change func(model.Key) model.Key) []State {
+	next := st.changed(change)
+	if next.key.Limit().Count > 0 && next.key.Peek(now, 1) == st.key.Peek(now, 1) {
+		return []State{next, st}
+	}
+	return []State{next}
+}
+
+func (st State) refunded(now time.Time, n int64) []State {
+	return st.adjusted(now, func(k model.Key) model.Key { return k.Refund(now, n) })
 }
 
 func (st State) cancel(now time.Time, client int) []State {
@@ -161,21 +193,30 @@ func (st State) cancel(now time.Time, client int) []State {
 	}
 	st.held = st.cloneHeld()
 	delete(st.held, client)
-	states := st.adjusted(now, st.key.Cancel(now, h.Reservation))
-	if h.newLimit {
-		states = append(states, st.adjusted(now, st.key.Refund(now, h.cost))...)
+	if !h.uncertain && !st.doubtful {
+		return st.adjusted(now, func(k model.Key) model.Key { return k.Cancel(now, h.Reservation) })
 	}
-	if h.raced || h.newLimit {
-		states = append(states, st)
+
+	states := []State{st}
+	if algorithm := st.key.Limit().Algorithm; algorithm != model.FixedWindow && algorithm != model.SlidingCounter {
+		if !st.doubtful {
+			st.doubtful, st.strictest = true, st.key
+		}
+		st.key = st.key.Refund(now, h.cost)
+		return append(states, st)
+	}
+	for n := range h.cost {
+		states = append(states, st.refunded(now, n+1)...)
 	}
 	return states
 }
 
 func (st State) under(now time.Time, limit model.Limit) []State {
 	if limit != st.key.Limit() {
-		st.key, st.held = st.key.SetLimit(now, limit), st.cloneHeld()
+		st = st.changed(func(k model.Key) model.Key { return k.SetLimit(now, limit) })
+		st.held = st.cloneHeld()
 		for client, h := range st.held {
-			h.newLimit = true
+			h.uncertain = true
 			st.held[client] = h
 		}
 	}
