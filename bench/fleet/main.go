@@ -17,8 +17,8 @@ import (
 const page = "docs/fleet.md"
 
 var (
-	rounds  = flag.Int("rounds", 9, "measurements of each contender, of which the median is shown")
-	length  = flag.Duration("time", time.Second, "length of each measurement")
+	rounds  = flag.Int("rounds", 21, "measurements of each contender, of which the median is shown")
+	length  = flag.Duration("time", 400*time.Millisecond, "length of each measurement")
 	only    = flag.String("only", "", "measure only the speed, on the workloads whose names contain this `text`")
 	profile = flag.String("cpuprofile", "", "write a CPU profile to this `file`")
 	write   = flag.Bool("write", false, "put the tables in "+page+"; run it from the repository's root")
@@ -62,7 +62,7 @@ func run() error {
 	if err := report("speed", speedTable(results)+method); err != nil || *only != "" {
 		return err
 	}
-	load, err := loadTable(s, results[0].ours.redisMicros, 4**length)
+	load, err := loadTable(s, results[0].ours.redisMicros, time.Duration(*rounds)**length/2)
 	if err != nil {
 		return err
 	}

@@ -124,7 +124,7 @@ func (w workload) trial(s *server, connect contender, length time.Duration) meas
 			return nil, err
 		}
 		defer disconnect()
-		if _, err := w.drive(check, keys, length/4); err != nil { // connects, loads the script, grows the leases
+		if _, err := w.drive(check, keys, leaseLifetime); err != nil { // connects, loads the script, grows the leases
 			return nil, err
 		}
 
