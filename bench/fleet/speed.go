@@ -32,7 +32,7 @@ type workload struct {
 	callers, keys int
 }
 
-// The first workload sends one call at a time, as the instances of a large fleet do.
+// The first workload's calls cost the server the most, so they price a fleet's load.
 var workloads = []workload{
 	{false, 1, 100}, {false, 64, 100}, {false, 64, 1},
 	{true, 1, 1}, {true, 1, 100}, {true, 64, 1}, {true, 64, 100},
