@@ -87,33 +87,35 @@ func (l *Limiter[K]) AllowEach(keys []K, allowed []bool) {
 }
 
 // Take is AllowN with the details.
-func (l *Limiter[K]) Take(key K, n int64) Decision { return l.judgeKey(key, n, false).decision() }
+func (l *Limiter[K]) Take(key K, n int64) (d Decision) {
+	l.judge(l.hasher.sum(key), n, false).fill(&d)
+	return d
+}
 
 // Peek reports whether Take would succeed, and spends nothing. Another caller
 // may spend first, so to hold budget while you find out whether you need it,
 // use Reserve.
-func (l *Limiter[K]) Peek(key K, n int64) Decision { return l.judgeKey(key, n, true).decision() }
-
-// judgeKey is apart so that Take and Peek are inlined, and their Decision is
-// built once, where it is used.
-func (l *Limiter[K]) judgeKey(key K, n int64, peek bool) verdict {
-	return l.judge(l.hasher.sum(key), n, peek)
+func (l *Limiter[K]) Peek(key K, n int64) (d Decision) {
+	l.judge(l.hasher.sum(key), n, true).fill(&d)
+	return d
 }
 
 // TakeContext is Take as a [Taker]. It never blocks or fails.
-func (l *Limiter[K]) TakeContext(_ context.Context, key K, n int64) (Decision, error) {
-	return l.Take(key, n), nil
+func (l *Limiter[K]) TakeContext(_ context.Context, key K, n int64) (d Decision, err error) {
+	l.judge(l.hasher.sum(key), n, false).fill(&d)
+	return d, nil
 }
 
 // PeekContext is Peek as a [Holder]. It never blocks or fails.
-func (l *Limiter[K]) PeekContext(_ context.Context, key K, n int64) (Decision, error) {
-	return l.Peek(key, n), nil
+func (l *Limiter[K]) PeekContext(_ context.Context, key K, n int64) (d Decision, err error) {
+	l.judge(l.hasher.sum(key), n, true).fill(&d)
+	return d, nil
 }
 
 // HoldContext is Take with a way back, as a [Holder]. It never blocks or fails.
 func (l *Limiter[K]) HoldContext(_ context.Context, key K, n int64) (d Decision, cancel func(), err error) {
 	var r Reservation
-	if l.hold(&r, l.hasher.sum(key), n); !r.Allowed {
+	if l.reserve(&r, l.hasher.sum(key), verbTake, n, 0); !r.Allowed {
 		return r.Decision, func() {}, nil
 	}
 	held := r
@@ -139,11 +141,9 @@ func (l *Limiter[K]) Reserve(key K, n int64, maxWait time.Duration) *Reservation
 	return l.reserveKey(new(Reservation), key, n, maxWait)
 }
 
-// reserveKey is apart so that Reserve is inlined, which lets its result live on
-// the caller's stack.
+// reserveKey is apart so that Reserve is inlined.
 func (l *Limiter[K]) reserveKey(r *Reservation, key K, n int64, maxWait time.Duration) *Reservation {
-	l.reserve(r, l.hasher.sum(key), n, maxWait)
-	return r
+	return l.reserve(r, l.hasher.sum(key), verbBook, n, maxWait)
 }
 
 // Charge counts work already done, whether or not it fits. The buckets and the

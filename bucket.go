@@ -33,10 +33,16 @@ func (b *Bucket) Allow() bool { return b.allow(onlyKey, 1) }
 func (b *Bucket) AllowN(n int64) bool { return b.allow(onlyKey, n) }
 
 // Take is AllowN with the details.
-func (b *Bucket) Take(n int64) Decision { return b.judge(onlyKey, n, false).decision() }
+func (b *Bucket) Take(n int64) (d Decision) {
+	b.judge(onlyKey, n, false).fill(&d)
+	return d
+}
 
 // Peek reports whether Take would succeed, and spends nothing.
-func (b *Bucket) Peek(n int64) Decision { return b.judge(onlyKey, n, true).decision() }
+func (b *Bucket) Peek(n int64) (d Decision) {
+	b.judge(onlyKey, n, true).fill(&d)
+	return d
+}
 
 // TakeContext is Take with the signature of a [Taker]'s, less the key. It never
 // blocks or fails.
@@ -50,9 +56,7 @@ func (b *Bucket) WaitN(ctx context.Context, n int64) error { return b.wait(ctx, 
 
 // Reserve spends n now for work that may start within maxWait. See [Limiter.Reserve].
 func (b *Bucket) Reserve(n int64, maxWait time.Duration) *Reservation {
-	r := new(Reservation)
-	b.reserve(r, onlyKey, n, maxWait)
-	return r
+	return b.reserve(new(Reservation), onlyKey, verbBook, n, maxWait)
 }
 
 // Charge counts work already done, whether or not it fits. See [Limiter.Charge].

@@ -99,8 +99,11 @@ type verdict struct {
 	rule                   *rule
 }
 
-func (v verdict) decision() Decision {
-	return Decision{v.retryAfter == 0, v.remaining, v.retryAfter, v.resetAfter, v.rule.limit}
+// fill writes the Decision in place. Returning it would copy it, in wider moves
+// than it was written with, which stalls the processor for a quarter of a Take.
+func (v verdict) fill(d *Decision) {
+	d.Allowed, d.Remaining, d.RetryAfter, d.ResetAfter = v.retryAfter == 0, v.remaining, v.retryAfter, v.resetAfter
+	d.Limit = v.rule.limit
 }
 
 // judge is Take or Peek.

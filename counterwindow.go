@@ -28,11 +28,13 @@ type counter struct {
 	windowsPerNano intmath.Ratio
 	count, per     uint64
 	width          uint8 // of previous and of current
+	mask           uint64
 }
 
 func newCounter(l Limit) counter {
 	count, per := uint64(l.count), uint64(l.per)
-	return counter{intmath.NewRatio(1, per), count, per, uint8(bits.Len64(count))}
+	width := uint8(bits.Len64(count))
+	return counter{intmath.NewRatio(1, per), count, per, width, 1<<width - 1}
 }
 
 func (c *counter) span() int64 {
@@ -51,27 +53,34 @@ type position struct {
 }
 
 func (c *counter) position(word uint64, at int64) position {
-	width := c.width & 63
-	mask := uint64(1)<<width - 1
-	written, window := word>>width>>width, c.windowsPerNano.Floor(uint64(at))
-	p := position{window: window, left: (window+1)*c.per - uint64(at)}
-	switch {
-	case window <= written:
-		p.balance = balance{word & mask, word >> width & mask}
-		if window < written { // the clock stepped back over an edge
-			p.window, p.left = written, c.per
-		}
-	case window == written+1:
-		p.previous = word & mask
-	}
-	return p
+	window := max(c.windowsPerNano.Floor(uint64(at)), c.windowOf(word)) // the clock may step back
+	return position{c.countsIn(window, word), window, c.leftOf(window, at)}
 }
 
+func (c *counter) windowOf(word uint64) uint64 { return word >> (2 * c.width & 63) }
+
+func (c *counter) leftOf(window uint64, at int64) uint64 {
+	return min((window+1)*c.per-uint64(at), c.per)
+}
+
+func (c *counter) countsIn(window, word uint64) (b balance) {
+	switch window - c.windowOf(word) {
+	case 0:
+		return balance{word & c.mask, word >> (c.width & 63) & c.mask}
+	case 1:
+		b.previous = word & c.mask
+	}
+	return b
+}
+
+// admit takes position in its parts, which are inlined where the whole is not.
 func (c *counter) admit(word uint64, at, n int64) (next uint64, ok bool) {
-	p := c.position(word, at)
-	p.current += uint64(n)
-	ok = p.current <= c.count && intmath.ProductAtMost(p.previous, p.left, c.count-p.current, c.per)
-	return c.join(p.window, p.balance), ok
+	window := max(c.windowsPerNano.Floor(uint64(at)), c.windowOf(word))
+	b := c.countsIn(window, word)
+	b.current += uint64(n)
+	ok = b.current+b.previous <= c.count ||
+		b.current <= c.count && intmath.ProductAtMost(b.previous, c.leftOf(window, at), c.count-b.current, c.per)
+	return c.join(window, b), ok
 }
 
 func (c *counter) wait(word uint64, at, ahead, n int64) time.Duration {
@@ -114,7 +123,7 @@ func (c *counter) charge(word uint64, at, n int64) uint64 {
 	return word
 }
 
-func (c *counter) idleAt(word uint64) int64 { return int64((word>>(2*c.width) + 2) * c.per) }
+func (c *counter) idleAt(word uint64) int64 { return int64((c.windowOf(word) + 2) * c.per) }
 
 func (c *counter) idleBelow(at int64) uint64 {
 	window := intmath.Excess(c.windowsPerNano.Floor(uint64(at)), 1)

@@ -74,14 +74,18 @@ func (l *ledger) noteOn(fp fingerprint) note {
 	return l.notes.get(fp)
 }
 
-// markFor must come before the grant that its ticket is for, so that no event
-// after the grant is missed.
-func (l *ledger) markFor(fp fingerprint) (m mark, pausedUntil int64) {
+// mark fills in a zero mark for a key. It must come before the grant that its
+// ticket is for, so that no event after the grant is missed.
+func (l *ledger) mark(fp fingerprint, m *mark) (pausedUntil int64) {
 	if !l.ticketsOut.Load() {
 		l.ticketsOut.Store(true)
 	}
-	n := l.noteOn(fp)
-	return mark{n.serial, n.shifted, n.unpinned.from}, n.pausedUntil
+	if l.size.Load() == 0 {
+		return 0
+	}
+	n := l.notes.get(fp)
+	*m = mark{n.serial, n.shifted, n.unpinned.from}
+	return n.pausedUntil
 }
 
 // voids reports whether the key was reset after the mark was made.

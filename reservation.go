@@ -25,26 +25,38 @@ type Reservation struct {
 	settled   uint32 // set once, atomically
 }
 
-// hold is take, with a ticket.
-func (c *core) hold(r *Reservation, fp fingerprint, n int64) {
-	c.fill(r, fp, &request{verb: verbTake, cost: n})
+// reserve fills in a zero Reservation. With verbTake it books nothing ahead.
+// Its callers are inlined, so that the result can live on their caller's stack.
+func (c *core) reserve(r *Reservation, fp fingerprint, v verb, n int64, maxWait time.Duration) *Reservation {
+	c.reserveUncounted(r, fp, v, n, maxWait)
 	c.tally.count(r.Allowed)
+	return r
 }
 
-func (c *core) reserve(r *Reservation, fp fingerprint, n int64, maxWait time.Duration) {
-	c.fill(r, fp, &request{verb: verbBook, cost: n, maxWait: max(maxWait, 0), queued: c.lines.queued(fp)})
-	c.tally.count(r.Allowed)
-}
+func (c *core) reserveUncounted(r *Reservation, fp fingerprint, v verb, n int64, maxWait time.Duration) {
+	r.core, r.fp, r.cost = c, fp, n
+	t := &r.ticket
+	pausedUntil := c.ledger.mark(fp, &t.note)
+	var seen visit
+	if c.lines.of(fp) == nil && c.check(fp, n, &seen) {
+		rule := seen.frame.rule
+		r.Allowed, r.Limit = true, rule.limit
+		r.Remaining, r.ResetAfter = rule.meter.status(seen.after, seen.at)
+		if v == verbBook && rule.limit.algorithm == AlgorithmLeakyBucket {
+			r.Remaining = rule.gcra.room(seen.after, seen.at)
+		}
+		t.rule, t.base, t.before, t.after = rule, seen.frame.base, seen.before, seen.after
+		t.due, t.cost = t.base+seen.at, n
+		return
+	}
 
-func (c *core) fill(r *Reservation, fp fingerprint, q *request) {
-	var note mark
 	var a answer
-	note, q.pausedUntil = c.ledger.markFor(fp)
-	c.apply(fp, q, &a)
-	*r = Reservation{Decision: a.decision(), Delay: Never, core: c, fp: fp, cost: q.cost, ticket: a.ticket, queueFull: a.queueFull}
-	r.ticket.note = note
+	c.apply(fp, &request{verb: v, cost: n, maxWait: max(maxWait, 0), queued: c.lines.queued(fp), pausedUntil: pausedUntil}, &a)
+	a.ticket.note = t.note
+	a.fill(&r.Decision)
+	r.Delay, r.ticket, r.queueFull = Never, a.ticket, a.queueFull
 	if r.Allowed {
-		r.Delay = time.Duration(max(0, a.ticket.due-a.now))
+		r.Delay = time.Duration(max(0, t.due-a.now))
 	}
 }
 

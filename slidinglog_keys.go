@@ -202,7 +202,8 @@ func (t *logTable) firstSight(fp fingerprint, q *request, a *answer) bool {
 	}
 	var grants []grant
 	if c.keys.Load() < c.maxKeys {
-		t.evict(evictionsPerKey, now-grace, false)
+		// A ring is dear to make again, so only the sweeper is quick to drop one.
+		t.evict(evictionsPerKey, now-grace-int64(f.rule.metered.per), false)
 	} else if t.evict(evictionsPerKey, now, false); c.keys.Load() >= c.maxKeys && f == &s.frame {
 		c.overflowed.Add(1)
 		return t.applyTo(t.overflowOf(fp, f, now), q, a)

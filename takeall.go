@@ -36,13 +36,16 @@ func TakeAll(claims ...Claim) (d Decision, index int) {
 	return d, index
 }
 
-func (c Claim) peek() Decision { return c.core.judge(c.fp, c.cost, true).decision() }
+func (c Claim) peek() (d Decision) {
+	c.core.judge(c.fp, c.cost, true).fill(&d)
+	return d
+}
 
 // takeFrom takes claims[i:], holding each ticket on the stack until the rest are granted.
 func takeFrom(claims []Claim, i int) (Decision, int) {
 	var r Reservation
 	claim := claims[i]
-	claim.core.fill(&r, claim.fp, &request{verb: verbTake, cost: claim.cost})
+	claim.core.reserveUncounted(&r, claim.fp, verbTake, claim.cost, 0)
 	if !r.Allowed || i == len(claims)-1 {
 		return r.Decision, i
 	}

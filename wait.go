@@ -222,7 +222,8 @@ func (c *core) serve(fp fingerprint, l *line) {
 func (c *core) bookHead(fp fingerprint, l *line, w *waiter) {
 	q := request{verb: verbBook, cost: w.cost, maxWait: longestWait(w.ctx), inLine: true, arrived: w.arrived}
 	var a answer
-	note, pausedUntil := c.ledger.markFor(fp)
+	var note mark
+	pausedUntil := c.ledger.mark(fp, &note)
 	if n := c.ledger.noteOn(fp); w.booked && !n.voids(w.ticket.note) {
 		again := q
 		again.unpinned = n.unpinnedSince(w.ticket.note)
