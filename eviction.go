@@ -9,10 +9,10 @@ import (
 )
 
 const (
-	// A shard is built at most 9/16 full, which with the allocator's rounding
-	// keeps a key under 32 bytes, and is rebuilt at 13/16, past which too few
+	// A shard is built at most 17/32 full, which with the allocator's rounding
+	// keeps a key under 32 bytes, and is rebuilt at 25/32, past which too few
 	// keys are in their home group.
-	builtLoad, fullLoad, loadScale = 9, 13, 16
+	builtLoad, fullLoad, loadScale = 17, 25, 32
 
 	// minKeys is the least that a keyed shard is sized for, so that a few keys
 	// that come and go do not rebuild it at every turn.
@@ -25,7 +25,7 @@ const (
 
 	// grace is how long an idle key is kept when there is no need to evict it.
 	// Under a generous limit even busy keys are idle most of the time.
-	grace = int64(250 * time.Millisecond)
+	grace = int64(100 * time.Millisecond)
 
 	// A limiter has at least maxOverflow overflow words in all, and a closed
 	// shard at least minOverflow.
