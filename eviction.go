@@ -3,7 +3,6 @@ package atomicbucket
 import (
 	"slices"
 	"time"
-	"weak"
 
 	"github.com/atomicbucket/atomicbucket/internal/atomics"
 )
@@ -155,45 +154,6 @@ func (b *rebuild) keep(fp fingerprint, word uint64) {
 	b.kept++
 }
 
-// carryPins returns the pins of a frozen shard with a change applied, and the
-// word of a key that the change sets free, in the frame of its successor.
-func (c *core) carryPins(s *shard, f *frame, ch change) (pins []pin, freed uint64) {
-	// Word by word, since other rebuilders may still be freezing them.
-	pins = make([]pin, len(s.pins))
-	for i := range pins {
-		pins[i].fp, pins[i].frame = s.pins[i].fp, s.pins[i].frame
-		pins[i].word.Init(stateIn(&s.pins[i].word))
-	}
-	at, found := searchPins(pins, ch.key)
-	if !found && ch.limit != (Limit{}) {
-		pins = slices.Insert(pins, at, pin{fp: ch.key, frame: s.frame})
-		pins[at].word.Init(s.stateOf(ch.key))
-	}
-	for i := range pins {
-		p := &pins[i]
-		r := p.rule
-		if p.fp == ch.key && ch.limit != (Limit{}) {
-			r = c.newRule(ch.limit, r.metered)
-		}
-		next := p.advance(r, f.built)
-		p.word.Init(p.carry(p.word.Settled(), &next))
-		p.frame = next
-	}
-	if found && ch.limit == (Limit{}) {
-		freed = pins[at].carry(pins[at].word.Settled(), f)
-		pins = slices.Delete(pins, at, at+1)
-	}
-	return pins, freed
-}
-
-// stateOf returns the word of a key in a frozen shard.
-func (s *shard) stateOf(fp fingerprint) uint64 {
-	if f, word := s.find(fp); word != nil && (stateIn(word) != 0 || f != &s.frame) {
-		return stateIn(word)
-	}
-	return s.inherited(fp)
-}
-
 // carryOverflow gives each successor the old shard's overflow words until they
 // have all drained, so that opening forgives no key that shared one.
 func (b *rebuild) carryOverflow(closed bool) {
@@ -261,71 +221,4 @@ func (c *core) publish(b *rebuild) bool {
 func (c *core) replace(s *shard, ch change) bool {
 	b := c.prepare(s, ch)
 	return c.publish(&b)
-}
-
-// Sweep evicts every idle key now. The limiter does so by itself, so there is
-// seldom a need. It takes time in proportion to the keys held, and does not
-// hold up checks.
-func (c *core) Sweep() { c.sweep(true) }
-
-// sweep evicts idle keys: all of them, or only where that frees a fair share of
-// a shard. It reports whether anything is left to evict later.
-func (c *core) sweep(evictAll bool) (pending bool) {
-	for prefix := fingerprint(0); ; {
-		s := c.current(prefix)
-		if c.worthSweeping(s, evictAll) && !c.replace(s, change{evictAll: evictAll}) {
-			continue
-		}
-		pending = pending || s.overflow != nil
-		if prefix = s.end(); prefix == 0 {
-			break
-		}
-	}
-	if logs := c.logs.Load(); logs != nil {
-		pending = logs.sweep(evictAll) || pending
-	}
-	return c.ledger.sweep(c.clock.Now()) || pending
-}
-
-func (c *core) worthSweeping(s *shard, evictAll bool) bool {
-	now := max(c.clock.Now(), s.built)
-	if s.overflow != nil && (!s.closed || !c.crowded(c.keys.Load())) && !s.overflowDraining(now) {
-		return true
-	}
-	if !evictAll {
-		now -= grace
-	}
-	held, idle, idleBelow := 0, 0, s.idleBelow(now)
-	for _, word := range s.written() {
-		if held++; word < idleBelow {
-			idle++
-		}
-	}
-	return idle > 0 && (evictAll || 4*idle >= held)
-}
-
-// armSweeper sees to it that memory is given back when traffic stops. The timer
-// holds the limiter weakly, so that dropping the limiter is enough to end it.
-func (c *core) armSweeper() {
-	if c.sweeperArmed.Load() || !c.keyed || !c.clock.IsReal() || !c.sweeperArmed.CompareAndSwap(false, true) {
-		return
-	}
-	self := weak.Make(c)
-	time.AfterFunc(sweepInterval(c.rule.Load().metered), func() {
-		c := self.Value()
-		if c == nil {
-			return
-		}
-		pending := c.sweep(false)
-		// Disarm first: a key that arrives after the count is read arms it itself.
-		c.sweeperArmed.Store(false)
-		if pending || c.keys.Load() > 0 {
-			c.armSweeper()
-		}
-	})
-}
-
-func sweepInterval(l Limit) time.Duration {
-	refill := float64(l.per) * float64(l.burst) / float64(max(l.count, 1))
-	return min(max(time.Duration(refill), minSweepInterval), maxSweepInterval)
 }

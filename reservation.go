@@ -100,7 +100,8 @@ func (r *Reservation) Cancel() { r.Settle(0) }
 // expired since, never to a later window, and not while the key is paused or
 // booked into the future behind this reservation. Nothing is given back after a
 // Reset or after the limit has changed more than once, and before the work is
-// due it is all or nothing. A negative cost counts as 0.
+// due it is all or nothing. A reservation made during another call that gives
+// back to its key may get less. A negative cost counts as 0.
 func (r *Reservation) Settle(actual int64) {
 	if !r.Allowed || r.core == nil || !atomic.CompareAndSwapUint32(&r.settled, 0, 1) {
 		return

@@ -128,3 +128,54 @@ func (c *core) bind(algorithm Algorithm) {
 		c.logs.Store(&logTable{core: c})
 	}
 }
+
+// changeAll runs publish, which changes the limiter's rule, and then brings
+// every ring under its key's rule. No key is added while the rules change, so
+// none is missed.
+func (t *logTable) changeAll(publish func()) {
+	t.mu.Lock()
+	publish()
+	for _, key := range t.overflow {
+		if key != nil {
+			t.bringUnder(key, t.core.rule.Load())
+		}
+	}
+	t.mu.Unlock()
+
+	keys, _ := t.all()
+	for _, key := range keys {
+		t.bringUnder(key, t.frameOf(key.fp).rule)
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	// A shorter period makes keys idle sooner than was last seen.
+	for _, key := range keys {
+		key.idleAt = 0
+	}
+}
+
+// changeKey is changeAll for one key's rule.
+func (t *logTable) changeKey(fp fingerprint, publish func()) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	// A key with its own limit inherits nothing, so it takes its share now.
+	if s, now := t.core.current(fp), t.core.clock.Now(); s.pinOf(fp) == nil && t.byKey.get(fp) == nil {
+		if grants := t.inherited(fp, now); grants != nil {
+			t.add(newLogKey(fp, s.rule, grants, now))
+		}
+	}
+	publish()
+	if key := t.byKey.get(fp); key != nil {
+		key.idleAt = 0
+		t.bringUnder(key, t.frameOf(fp).rule)
+	}
+}
+
+func (t *logTable) bringUnder(key *logKey, rule *rule) {
+	for r := key.ring.Load(); r != nil && r.rule != rule; r = key.ring.Load() {
+		if rule.metered == (Limit{}) { // the limiter has never had a real limit
+			rule = t.core.newRule(rule.limit, r.rule.metered)
+		}
+		t.replace(key, r, rule, &request{verb: verbPeek}, new(answer))
+	}
+}

@@ -1,10 +1,8 @@
 package atomicbucket
 
 import (
-	"cmp"
 	"iter"
 	"slices"
-	"sort"
 	"sync/atomic"
 	"unsafe"
 
@@ -36,13 +34,6 @@ const groupSize = 4
 type group struct {
 	fingerprints [groupSize]atomics.Word
 	words        [groupSize]atomics.Word
-}
-
-// A pin is a key with a limit of its own. It has no slot, and is never evicted.
-type pin struct {
-	word atomics.Word
-	fp   fingerprint
-	frame
 }
 
 // A shard holds the keys whose fingerprints begin with one prefix. Only its
@@ -156,28 +147,6 @@ func (s *shard) written() iter.Seq2[fingerprint, uint64] {
 			}
 		}
 	}
-}
-
-func (s *shard) pinOf(fp fingerprint) *pin {
-	if len(s.pins) == 0 {
-		return nil
-	}
-	if i, found := searchPins(s.pins, fp); found {
-		return &s.pins[i]
-	}
-	return nil
-}
-
-// searchPins reads only fingerprints, since the words beside them may be changing.
-func searchPins(pins []pin, fp fingerprint) (int, bool) {
-	return sort.Find(len(pins), func(i int) int { return cmp.Compare(fp, pins[i].fp) })
-}
-
-func (s *shard) frameOf(fp fingerprint) *frame {
-	if p := s.pinOf(fp); p != nil {
-		return &p.frame
-	}
-	return &s.frame
 }
 
 func (s *shard) overflowOf(fp fingerprint) *atomics.Word {

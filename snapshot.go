@@ -35,10 +35,10 @@ func (c *core) SaveFile(path string) error {
 	return failedTo("save "+path, err)
 }
 
-// Restore reads one snapshot into a limiter that has not been used yet. Keys
-// refill for the time since it was saved, by the wall clock, and what they
-// still owe is carried into this limiter's limit as by SetLimit. Keys that had
-// their own limit get it back.
+// Restore reads one snapshot into a limiter that has not been used yet, and must
+// return before any other call begins. Keys refill for the time since it was
+// saved, by the wall clock, and what they still owe is carried into this
+// limiter's limit as by SetLimit. Keys that had their own limit get it back.
 //
 // A snapshot that is cut, corrupt, from a newer release, for another algorithm
 // or key type, or far too large for the key cap is an error, and changes nothing.

@@ -4,7 +4,7 @@ import "sync/atomic"
 
 const (
 	// reach is how many nanoseconds past a real reading the counter is
-	// believed, and so the most that a faulty counter can be wrong by.
+	// believed, and so the most that a faulty counter can lead by.
 	reach = 1_000_000
 
 	// maxBracket is about 1 µs of cycles. A real reading that took longer was
