@@ -125,7 +125,7 @@ func detailed(take func(string) bool) adapter[string] {
 
 var sethvargo = newContender("sethvargo", stringKeys, func(s setup) (adapter[string], error) {
 	store, err := memorystore.New(&memorystore.Config{
-		Tokens: uint64(s.burst), Interval: s.window(), InitialAlloc: s.presize,
+		Tokens: uint64(s.burst), Interval: s.window(),
 		SweepInterval: s.sweep, SweepMinTTL: s.window(), DisablePurge: s.sweep == 0,
 	})
 	a := detailed(func(key string) bool {
