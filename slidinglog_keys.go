@@ -77,23 +77,27 @@ func newLogKey(fp fingerprint, under *rule, grants []grant, now int64) *logKey {
 	return &h.key
 }
 
-// grants returns what the key has in its window. It leaves a quiet ring as it
+// grantsOf returns what a key has in its window. It leaves a quiet ring as it
 // is, and freezes one that changes while it is read.
-func (k *logKey) grants(now int64) []grant {
-	r := k.ring.Load()
+func (t *logTable) grantsOf(key *logKey) []grant {
+	r := key.ring.Load()
 	if r == nil {
 		return nil
 	}
 	var v view
 	v.look(r)
-	v.expire(now)
+	v.expire(t.now())
 	if grants := v.grants(nil); v.holds() {
 		return grants
 	}
 	v.freeze(r)
-	v.expire(now)
+	v.expire(t.now())
 	return v.grants(nil)
 }
+
+// now reads the clock. One that can step back never gives a whole microsecond,
+// so a grant's stamp, less one, is the microsecond in which it was judged.
+func (t *logTable) now() int64 { return t.core.clock.Now() | int64(bit(t.core.clock.Counting())) }
 
 func (t *logTable) frameOf(fp fingerprint) *frame { return t.core.current(fp).frameOf(fp) }
 
@@ -104,7 +108,7 @@ func (t *logTable) check(fp fingerprint, n int64, seen *visit) bool {
 		if r := key.ring.Load(); r != nil && uint64(n-1) < r.rule.quickBurst {
 			var v view
 			v.look(r)
-			if allowed, result := v.admit(c.clock.Now(), n); result == done {
+			if allowed, result := v.admit(t.now(), n); result == done {
 				c.tally.count(allowed)
 				return allowed
 			} else if result == raced {
@@ -140,7 +144,7 @@ func (t *logTable) applyTo(key *logKey, q *request, a *answer) bool {
 		var v view
 		result := blocked
 		if v.look(r); !v.isFrozen() && !q.verb.lowers() {
-			result = v.apply(t.core.clock.Now(), q, a)
+			result = v.apply(t.now(), q, a)
 		}
 		if result == done || result == blocked && t.replace(key, r, r.rule, q, a) {
 			return true
@@ -155,7 +159,7 @@ func (t *logTable) applyTo(key *logKey, q *request, a *answer) bool {
 func (t *logTable) replace(key *logKey, r *ring, rule *rule, q *request, a *answer) bool {
 	var v view
 	v.freeze(r)
-	now := max(t.core.clock.Now(), r.built())
+	now := max(t.now(), r.built())
 	v.expire(now) // from here on, grants last as long as the new rule says
 	wasIdleAt := v.expiry(v.newest)
 	var few [16]grant
@@ -192,7 +196,7 @@ func (t *logTable) firstSight(fp fingerprint, q *request, a *answer) bool {
 	c := t.core
 	s := c.current(fp)
 	f := s.frameOf(fp)
-	now := max(c.clock.Now(), f.built)
+	now := max(t.now(), f.built)
 	if f.rule.answerGate(q, a) {
 		return true
 	}

@@ -126,7 +126,9 @@ func (v *view) entry(offset int) uint64 { return v.entries[v.index(offset)].Load
 // expire finds the newest entry that has expired by now, searching outwards
 // from the hint, so in time logarithmic in how many have expired since.
 func (v *view) expire(now int64) {
-	cutoff := max(microsFloor(now)-v.rule.per-v.base, 1) // never before the ring was built
+	// Never before the newest grant or the ring's making: the window would hold
+	// entries that they relied on having expired.
+	cutoff := max(microsFloor(now)-v.base, stampOf(v.newest)-1, v.rule.per+1) - v.rule.per
 	expired, floor := v.expired, v.entry(v.expired)
 	switch {
 	case stampOf(v.newest) <= cutoff:
