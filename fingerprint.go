@@ -7,8 +7,6 @@ import (
 	"sync/atomic"
 	"unsafe"
 
-	"github.com/cespare/xxhash/v2"
-
 	"github.com/atomicbucket/atomicbucket/internal/keybytes"
 )
 
@@ -29,30 +27,39 @@ type keyScheme struct {
 // A hasher turns keys into fingerprints, under random seeds.
 type hasher[K comparable] struct {
 	seed maphash.Seed
-	// special is set if any key must be hashed by its stable bytes: every key
-	// if always is, and otherwise an address with a zone. A zone is held by a
-	// pointer, which changes whenever the collector has freed it.
+	// special is set if any key must be hashed by its bytes: every key if always
+	// is, and otherwise an address with a zone. A zone is held by a pointer,
+	// which changes whenever the collector has freed it.
 	special, always bool
 	layout          keybytes.Layout[K]
-	scheme          *keyScheme
+	stable          *keyScheme // nil without snapshots
 }
 
 func (h *hasher[K]) init(c *core) error {
 	layout, err := keybytes.LayoutOf[K]()
-	if err != nil && c.snapshots {
+	h.seed, h.layout = maphash.MakeSeed(), layout
+	h.always = c.snapshots || keybytes.ComparableReflects && err == nil
+	h.special = h.always || layout.HasAddress()
+	if !c.snapshots {
+		return nil
+	}
+	if err != nil {
 		return fmt.Errorf("atomicbucket: WithSnapshots: %w", err)
 	}
-	c.scheme.seed.Store(rand.Uint64())
-	c.scheme.shape = layout.Shape()
-	*h = hasher[K]{maphash.MakeSeed(), c.snapshots || layout.HasAddress(), c.snapshots, layout, &c.scheme}
+	h.stable = &c.scheme
+	h.stable.seed.Store(rand.Uint64())
+	h.stable.shape = layout.Shape()
 	return nil
 }
 
 func (h *hasher[K]) sum(key K) fingerprint {
-	if h.special && (h.always || h.layout.HasZone(&key)) {
-		return h.stableSum(&key)
+	switch {
+	case !h.special || !h.always && !h.layout.HasZone(&key):
+		return nonzero(maphash.Comparable(h.seed, key))
+	case h.stable != nil:
+		return nonzero(h.layout.StableSum(h.stable.seed.Load(), &key))
 	}
-	return nonzero(maphash.Comparable(h.seed, key))
+	return nonzero(h.layout.Sum(h.seed, &key))
 }
 
 func (h *hasher[K]) sumEach(keys []K, fps *[batchSize]fingerprint) {
@@ -66,19 +73,3 @@ func (h *hasher[K]) sumEach(keys []K, fps *[batchSize]fingerprint) {
 }
 
 func nonzero(hash uint64) fingerprint { return max(hash, 1) }
-
-func (h *hasher[K]) stableSum(key *K) fingerprint {
-	var digest xxhash.Digest
-	var scratch [keybytes.MaxHead]byte
-	digest.ResetWithSeed(h.scheme.seed.Load())
-	for i := range h.layout.Len() {
-		head, tail := h.layout.Part(scratch[:0], key, i)
-		if len(head) > 0 {
-			_, _ = digest.Write(head) // a Digest never fails
-		}
-		if len(tail) > 0 {
-			_, _ = digest.WriteString(tail)
-		}
-	}
-	return nonzero(digest.Sum64())
-}

@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	ab "github.com/atomicbucket/atomicbucket"
+	"github.com/atomicbucket/atomicbucket/internal/keybytes"
 )
 
 var oncePerDay = ab.TokenBucket(1, day, 1)
@@ -77,7 +78,10 @@ func TestKeyTypes(t *testing.T) {
 	})
 	t.Run("without stable bytes", func(t *testing.T) {
 		eachHasItsOwnBudget(t, nil, func() []float64 { return []float64{0, 0.5, math.Inf(1)} })
-		eachHasItsOwnBudget(t, nil, func() []any { return []any{nil, 1, 2, strings.Clone("1")} })
+		eachHasItsOwnBudget(t, nil, func() []any { return []any{1, 2, strings.Clone("1")} })
+		if !keybytes.ComparableReflects { // there the standard library panics on nil
+			eachHasItsOwnBudget(t, nil, func() []any { return []any{nil, 0} })
+		}
 	})
 }
 
@@ -98,6 +102,9 @@ func TestBytesKeyIsTheStringKeyAtAnyLength(t *testing.T) {
 
 // A key that escaped would move the buffer that it is made in to the heap.
 func TestKeysDoNotEscape(t *testing.T) {
+	if keybytes.ComparableReflects {
+		t.Skip("under the purego tag, hash/maphash makes keys escape")
+	}
 	type route struct{ user, path string }
 	ctx := context.Background()
 	forBothHashes(t, func(t *testing.T, opts ...ab.Option) {

@@ -113,21 +113,18 @@ func (l Layout[K]) HasZone(key *K) bool {
 func (l Layout[K]) Append(dst []byte, key K) []byte {
 	for i := range l.parts {
 		var tail string
-		dst, tail = l.Part(dst, &key, i)
+		dst, tail = l.spell(dst, &key, i)
 		dst = append(dst, tail...)
 	}
 	return dst
 }
 
-// Len returns the number of parts.
-func (l Layout[K]) Len() int { return len(l.parts) }
+// maxHead is the most that spell appends.
+const maxHead = 8 + 16 + 8
 
-// MaxHead is the most that Part appends.
-const MaxHead = 8 + 16 + 8
-
-// Part spells one part of key as a head, appended to dst, and a tail that is
+// spell gives one part of key as a head, appended to dst, and a tail that is
 // not copied, so that a key of any length can be hashed in place.
-func (l Layout[K]) Part(dst []byte, key *K, i int) (head []byte, tail string) {
+func (l Layout[K]) spell(dst []byte, key *K, i int) (head []byte, tail string) {
 	p := l.parts[i]
 	at := unsafe.Add(unsafe.Pointer(key), p.offset)
 	switch p.kind {

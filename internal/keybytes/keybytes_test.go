@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/cespare/xxhash/v2"
 	"github.com/stretchr/testify/require"
 )
 
@@ -23,9 +24,10 @@ func spells[K comparable](t *testing.T, key K, shape, golden string) {
 	layout := layoutOf[K](t)
 	require.Equal(t, shape, layout.Shape(), "%T", key)
 	require.Equal(t, "ee"+strings.ReplaceAll(golden, " ", ""), hex.EncodeToString(layout.Append([]byte{0xee}, key)), "%#v", key)
-	for i := range layout.Len() {
-		head, _ := layout.Part(nil, &key, i)
-		require.LessOrEqual(t, len(head), MaxHead)
+	require.Equal(t, xxhash.Sum64(layout.Append(nil, key)), layout.StableSum(0, &key))
+	for i := range layout.parts {
+		head, _ := layout.spell(nil, &key, i)
+		require.LessOrEqual(t, len(head), maxHead)
 	}
 }
 
