@@ -50,18 +50,20 @@ func (c *core) pause(fp fingerprint, d time.Duration) error {
 	if !limit.algorithm.isBucket() {
 		return fmt.Errorf("atomicbucket: only a token or leaky bucket can pause, not %q: %w", limit, errors.ErrUnsupported)
 	}
-	if d <= 0 {
-		return nil
+	if d > 0 {
+		c.pauseUntil(fp, c.clock.Now()+int64(min(d, maxFill)))
 	}
+	return nil
+}
+
+func (c *core) pauseUntil(fp fingerprint, until int64) {
 	c.amend(fp, func(n note, full bool) note {
-		until := c.clock.Now() + int64(min(d, maxFill))
 		if c.renewPause(fp, until); !full {
 			n.pausedUntil, n.expires = max(n.pausedUntil, until), max(n.expires, until)
 		}
 		return n
 	})
 	c.serveLine(fp)
-	return nil
 }
 
 // renewPause puts a key in as much debt as its present limit needs to hold it back.

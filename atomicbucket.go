@@ -118,7 +118,8 @@ func (l *Limiter[K]) HoldContext(_ context.Context, key K, n int64) (d Decision,
 	if l.reserve(&r, l.hasher.sum(key), verbTake, n, 0); !r.Allowed {
 		return r.Decision, func() {}, nil
 	}
-	held := r
+	// Only a grant moves to the heap.
+	held := &Reservation{Decision: r.Decision, core: r.core, fp: r.fp, cost: n, ticket: r.ticket}
 	return r.Decision, held.Cancel, nil
 }
 
@@ -175,7 +176,7 @@ func (l *Limiter[K]) SetKeyLimit(key K, limit Limit) error {
 	return l.setKeyLimit(l.hasher.sum(key), limit)
 }
 
-// ClearKeyLimit puts key back under the limiter's limit. What it has spent stays spent.
+// ClearKeyLimit puts key back under the limiter's limit, on the terms of SetLimit.
 func (l *Limiter[K]) ClearKeyLimit(key K) { l.clearKeyLimit(l.hasher.sum(key)) }
 
 // Claim describes a cost of n to key, for [TakeAll].

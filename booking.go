@@ -52,7 +52,9 @@ func (f *frame) book(word uint64, now int64, q *request, a *answer) uint64 {
 	delay := time.Duration(max(0, due-now))
 	a.queueFull = g.leeway == 0 && !q.inLine && f.queueRoom(word, now, q) < q.cost
 	if a.queueFull || delay > q.maxWait || !g.canBook(word, from-f.base, q.cost) {
-		a.retryAfter = max(delay, 1)
+		if a.retryAfter = max(delay, 1); q.verb == verbBook && !q.inLine {
+			a.retryAfter = max(delay-q.maxWait, f.waitForRoom(word, now, q, a.queueFull), 1)
+		}
 		return word
 	}
 	a.allowed = true
@@ -62,6 +64,15 @@ func (f *frame) book(word uint64, now int64, q *request, a *answer) uint64 {
 	next := g.charge(word, from-f.base, q.cost)
 	a.ticket = f.issue(word, next, due, q.cost)
 	return next
+}
+
+// waitForRoom returns the time until a booking fits in the queue, and in a word.
+func (f *frame) waitForRoom(word uint64, now int64, q *request, queueFull bool) time.Duration {
+	g := &f.rule.gcra
+	if queueFull {
+		return g.drain(word, now-f.base, q.queued+q.cost, g.burst*g.token)
+	}
+	return g.drain(word, now-f.base, q.cost, g.maxBacklog)
 }
 
 // queueRoom returns the cost that a leaky bucket's queue can still take. A

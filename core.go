@@ -210,6 +210,6 @@ func (s *shard) locate(fp fingerprint) place {
 // backOff spins for a moment after a lost race, so that the winner keeps the
 // cache line for a few more checks. It waits for nothing.
 func backOff(turn int) {
-	for range 1024 << min(turn, 2) { //nolint:revive // the time it takes is the point
+	for range 1024 << min(turn, 2) {
 	}
 }

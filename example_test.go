@@ -215,13 +215,13 @@ func ExampleNewBucket() {
 		if r.Allowed {
 			fmt.Println("go in", r.Delay)
 		} else {
-			fmt.Println("too long a wait:", r.RetryAfter)
+			fmt.Println("ask again in", r.RetryAfter)
 		}
 	}
 	// Output:
 	// go in 0s
 	// go in 2s
-	// too long a wait: 4s
+	// ask again in 1s
 }
 
 func ExampleTakeAll() {

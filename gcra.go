@@ -71,9 +71,14 @@ func (g *gcra) admit(word uint64, at, n int64) (next uint64, ok bool) {
 }
 
 func (g *gcra) wait(word uint64, at, ahead, n int64) time.Duration {
+	return g.drain(word, at, ahead, (g.burst-uint64(n))*g.leeway)
+}
+
+// drain returns the time until the backlog, with more tokens added, is down to a level.
+func (g *gcra) drain(word uint64, at, more int64, level uint64) time.Duration {
 	now := g.now(at)
-	backlog := intmath.Excess(word, now) + intmath.MulUpTo(uint64(ahead), g.token, g.maxBacklog)
-	excess := intmath.Excess(backlog, (g.burst-uint64(n))*g.leeway)
+	backlog := intmath.Excess(word, now) + intmath.MulUpTo(uint64(more), g.token, g.maxBacklog)
+	excess := intmath.Excess(backlog, level)
 	if excess == 0 {
 		return 0
 	}

@@ -87,7 +87,10 @@ func (p *limitParser) limit() (Limit, error) {
 	countText := p.peek()
 	count, ok := p.number()
 	if !ok {
-		return l, p.expected("an algorithm or a count")
+		return l, p.expected("an algorithm (token-bucket, leaky-bucket, fixed-window, sliding-log or sliding-counter) or a count")
+	}
+	if whole, decimals, _ := strings.Cut(countText, "."); len(decimals) == 3 && len(whole) <= 3 && strings.Trim(whole, "0") != "" {
+		return l, fmt.Errorf("count %q is a fraction to some and thousands to others, so drop the point or change the number of decimals", countText)
 	}
 	p.accept("r", "req", "reqs", "request", "requests")
 	if !p.accept("/", "per") {

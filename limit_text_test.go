@@ -38,7 +38,7 @@ var spellings = map[ab.Limit][]string{
 
 // mistakes holds text that is not a limit, and what its error must say.
 var mistakes = map[string]string{
-	"":                             "it ends where an algorithm or a count should be",
+	"":                             "it ends where an algorithm (token-bucket, leaky-bucket, fixed-window, sliding-log or sliding-counter) or a count should be",
 	"100":                          `it ends where "/" or "per" should be`,
 	"100/":                         "it ends where a period",
 	"100/60":                       "it ends where a unit of time",
@@ -47,6 +47,7 @@ var mistakes = map[string]string{
 	"-1/s":                         `found "-1"`,
 	"1/-1s":                        `found "-1"`,
 	"1,000/s":                      `found "1,000"`,
+	"1.000/s":                      `"1.000" is a fraction to some`,
 	"1 000/s":                      `found "000"`,
 	"1.2.3/s":                      `found "1.2.3"`,
 	"1e3/s":                        `found "e"`,

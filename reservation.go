@@ -2,15 +2,18 @@ package atomicbucket
 
 import (
 	"context"
+	"fmt"
 	"sync/atomic"
 	"time"
 )
 
 // A Reservation is budget spent in advance, which can be given back or
 // corrected once the true cost is known. Its methods are safe for concurrent
-// use, and on one that was refused only Wait does anything.
+// use, and on one that was refused only Wait does anything. It must not be
+// copied, or each copy could give the cost back.
 //
-// In a leaky bucket, Remaining is the room left in the queue.
+// Its Decision is about reserving: RetryAfter is the wait until the same call
+// would succeed, and in a leaky bucket Remaining is the room left in the queue.
 type Reservation struct {
 	Decision
 	// Delay is how long after Reserve the work may start, or Never if it was
@@ -22,8 +25,15 @@ type Reservation struct {
 	cost      int64
 	ticket    ticket
 	queueFull bool
-	settled   uint32 // set once, atomically
+	ending    atomic.Uint32 // goes from 0 to settled or cancelled, once
 }
+
+const (
+	settled = iota + 1
+	cancelled
+)
+
+var errCancelled = fmt.Errorf("atomicbucket: the reservation was given back: %w", context.Canceled)
 
 // reserve fills in a zero Reservation. With verbTake it books nothing ahead.
 // Its callers are inlined, so that the result can live on their caller's stack.
@@ -63,16 +73,20 @@ func (c *core) reserveUncounted(r *Reservation, fp fingerprint, v verb, n int64,
 // Wait sleeps until the work may start. If ctx ends first, or its deadline is
 // too soon, the reservation is cancelled. The errors are those of
 // [Limiter.WaitN]; one that was refused for its maxWait gives [ErrDeadline].
+// One that has been cancelled gives an error that matches context.Canceled, at
+// once or, if Wait is already asleep, when it wakes.
 func (r *Reservation) Wait(ctx context.Context) error {
 	if !r.Allowed {
 		return refusal(r.RetryAfter, r.queueFull)
 	}
 	err := ctx.Err()
-	if err == nil && r.Delay > 0 {
+	if err == nil && r.Delay > 0 && r.ending.Load() != cancelled {
 		err = sleep(ctx, time.Duration(r.ticket.due-r.core.clock.Now()))
 	}
 	if err != nil {
 		r.Cancel()
+	} else if r.ending.Load() == cancelled {
+		return errCancelled
 	}
 	return err
 }
@@ -103,7 +117,11 @@ func (r *Reservation) Cancel() { r.Settle(0) }
 // due it is all or nothing. A reservation made during another call that gives
 // back to its key may get less. A negative cost counts as 0.
 func (r *Reservation) Settle(actual int64) {
-	if !r.Allowed || r.core == nil || !atomic.CompareAndSwapUint32(&r.settled, 0, 1) {
+	ending := uint32(settled)
+	if actual <= 0 {
+		ending = cancelled
+	}
+	if !r.Allowed || r.core == nil || !r.ending.CompareAndSwap(0, ending) {
 		return
 	}
 	if actual >= r.cost {

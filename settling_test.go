@@ -368,3 +368,34 @@ func (s story) within(d time.Duration) context.Context {
 	s.Cleanup(cancel)
 	return ctx
 }
+
+func TestAReservationThatWasGivenBackCannotBeWaitedFor(t *testing.T) {
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	forFamilies(t, allFamilies, func(t *testing.T, f family) {
+		r := limiterOf[string](t, f.limit(10, day)).Reserve("key", 10, 0)
+		require.NoError(t, r.Wait(t.Context()))
+		require.ErrorIs(t, r.Wait(ended), context.Canceled)
+		require.ErrorContains(t, r.Wait(t.Context()), "given back")
+	})
+}
+
+func TestARefusedReservationSucceedsAfterItsRetryAfterAndNoSooner(t *testing.T) {
+	for limit, maxWait := range map[ab.Limit]time.Duration{
+		ab.LeakyBucket(1, time.Second, 5): ab.Never,
+		ab.LeakyBucket(3, time.Second, 5): 500 * ms,
+		ab.TokenBucket(3, time.Second, 5): 2 * time.Second,
+	} {
+		clock := newManualClock()
+		clock.set(midnight)
+		l := limiterOf[string](t, limit, clock.option())
+		r := l.Reserve("key", 1, maxWait)
+		for r.Allowed {
+			r = l.Reserve("key", 1, maxWait)
+		}
+		clock.set(midnight.Add(r.RetryAfter - 1))
+		require.False(t, l.Reserve("key", 1, maxWait).Allowed, limit)
+		clock.set(midnight.Add(r.RetryAfter))
+		require.True(t, l.Reserve("key", 1, maxWait).Allowed, limit)
+	}
+}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 )
@@ -26,7 +27,8 @@ func (c *core) Save(w io.Writer) error {
 }
 
 // SaveFile is Save to a file that only its owner can read. It replaces the file
-// in one step, so a failure or a crash leaves the last snapshot whole.
+// in one step, so a failure or a crash leaves the last snapshot whole. A
+// symbolic link is followed, and kept.
 func (c *core) SaveFile(path string) error {
 	data, err := c.encode()
 	if err == nil {
@@ -62,7 +64,14 @@ func failedTo(action string, err error) error {
 }
 
 func replaceFile(path string, data []byte) error {
-	file, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".*.tmp")
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return errors.New("it is not a regular file")
+	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	path = followLinks(path)
+	dir, name := filepath.Split(path)
+	file, err := os.CreateTemp(dir+".", name+".*.tmp")
 	if err != nil {
 		return err
 	}
@@ -74,6 +83,18 @@ func replaceFile(path string, data []byte) error {
 		return errors.Join(err, os.Remove(file.Name()))
 	}
 	return nil
+}
+
+// followLinks returns where a symbolic link leads, even if nothing is there yet.
+func followLinks(path string) string {
+	target, err := os.Readlink(path)
+	if err != nil {
+		return path
+	}
+	if dir, _ := filepath.Split(path); !filepath.IsAbs(target) {
+		target = dir + target // not cleaned, since dir may hold links too
+	}
+	return followLinks(target)
 }
 
 // encode returns a whole snapshot, so that a slow writer holds up no SetLimit.
@@ -91,6 +112,7 @@ func (c *core) encode() ([]byte, error) {
 	if logs != nil {
 		s.saveLogs(logs)
 	}
+	s.savePauses()
 	return s.out.seal(c.maxSnapshotBytes())
 }
 
@@ -124,7 +146,7 @@ func (s *saver) saveShard(shard *shard, logs *logTable) {
 		seen := sighting{id: p.fp, word: stateIn(&p.word)}
 		if logs != nil {
 			if key := logs.byKey.get(p.fp); key != nil {
-				seen.grants = key.grants(s.clock.Now())
+				seen.grants = logs.grantsOf(key)
 			}
 		}
 		s.batch = append(s.batch, seen)
@@ -137,7 +159,7 @@ func (s *saver) saveLogs(logs *logTable) {
 	f := &frame{rule: s.rule.Load()}
 	for _, key := range keys {
 		if s.pins.Load() == 0 || s.current(key.fp).pinOf(key.fp) == nil {
-			s.batch = append(s.batch, sighting{id: key.fp, grants: key.grants(s.clock.Now())})
+			s.batch = append(s.batch, sighting{id: key.fp, grants: logs.grantsOf(key)})
 		}
 		if len(s.batch) == splitKeys {
 			s.flush(sectionKeys, f)
@@ -147,9 +169,22 @@ func (s *saver) saveLogs(logs *logTable) {
 
 	for _, key := range overflow {
 		id := sharedID(overflowIndex(key.fp), maxOverflow)
-		s.batch = append(s.batch, sighting{id: id, grants: key.grants(s.clock.Now())})
+		s.batch = append(s.batch, sighting{id: id, grants: logs.grantsOf(key)})
 	}
 	s.flush(sectionShared, f)
+}
+
+// savePauses keeps when each pause ends. Its debt alone would not hold a key
+// back under a larger burst.
+func (s *saver) savePauses() {
+	wall, now := s.clock.Wall()
+	s.out.section(section{kind: sectionPauses, saved: wall})
+	for fp, n := range s.ledger.notes.each {
+		if left := min(n.pausedUntil-now, int64(maxFill)); left > 0 {
+			s.out.record(record{id: fp, balance: balance{current: uint64(left)}}, now)
+		}
+	}
+	s.out.endSection()
 }
 
 // flush writes the batch as it stands now. The clock is read after the states,

@@ -41,6 +41,7 @@ const (
 	sectionKeys     sectionKind = iota // ids are fingerprints
 	sectionShared                      // ids are from sharedID
 	sectionOwnLimit                    // ids are fingerprints of keys that have the section's limit as their own
+	sectionPauses                      // ids are fingerprints, and a balance is the nanoseconds left of a pause
 )
 
 // A record is what one budget has spent: a balance, or a log's grants.
@@ -79,6 +80,9 @@ func (e *encoder) ints(values ...int64) {
 
 func (e *encoder) section(s section) {
 	e.ints(int64(s.kind), s.saved.Unix(), int64(s.saved.Nanosecond()))
+	if s.kind == sectionPauses {
+		return
+	}
 	for _, l := range []Limit{s.limit, s.metered} {
 		e.ints(int64(l.algorithm), l.count, int64(l.per), l.burst)
 	}
@@ -196,8 +200,11 @@ func (d *decoder) scheme() (seed uint64, shape string) {
 
 func (d *decoder) section() section {
 	const farthestSecond = 1 << 40 // 35,000 years
-	s := section{kind: sectionKind(d.int("a section's kind", 0, int64(sectionOwnLimit)))}
+	s := section{kind: sectionKind(d.int("a section's kind", 0, int64(sectionPauses)))}
 	s.saved = time.Unix(d.int("a time", -farthestSecond, farthestSecond), d.int("a time", 0, 1e9-1))
+	if s.kind == sectionPauses {
+		return s
+	}
 	s.limit, s.metered = d.limit(), d.limit()
 	counted := s.metered.check() == nil && !s.metered.isGate()
 	uncounted := s.metered == Limit{} && s.kind == sectionOwnLimit
@@ -220,28 +227,30 @@ func (d *decoder) limit() Limit {
 	return l
 }
 
-// record reads into r the next record of a section that was saved at some time
-// under a limit, and reports whether there was one.
-func (d *decoder) record(r *record, metered Limit, saved int64) bool {
+// record reads into r the next record of a section, which by the limiter's clock
+// was saved at some time, and reports whether there was one.
+func (d *decoder) record(r *record, s *section, saved int64) bool {
 	if r.id = d.fixed(); r.id == 0 {
 		return false
 	}
-	var maxCurrent, maxPrevious, room int64
-	switch metered.algorithm {
+	var maxCurrent, maxPrevious, maxGrant int64
+	if s.kind == sectionPauses {
+		maxCurrent = int64(maxFill)
+	}
+	switch metered := s.metered; metered.algorithm {
 	case AlgorithmTokenBucket, AlgorithmLeakyBucket, AlgorithmFixedWindow:
 		maxCurrent = math.MaxInt64
 	case AlgorithmSlidingCounter:
 		maxCurrent, maxPrevious = metered.count, metered.count
 	case AlgorithmSlidingLog:
-		room = metered.count
+		maxGrant = metered.count
 	}
 	r.balance = balance{uint64(d.int("a balance", 0, maxCurrent)), uint64(d.int("a balance", 0, maxPrevious))}
 	r.grants = r.grants[:0]
 	age := int64(maxSpan)
-	for n := d.int("a number of grants", 0, room); n > 0 && d.err == nil; n-- {
+	for n := d.int("a number of grants", 0, maxGrant); n > 0 && d.err == nil; n-- {
 		age = d.int("a grant's age", youngestGrant, age)
-		g := grant{microsCeil(saved - age), d.int("a grant's cost", 1, room)}
-		r.grants, room = append(r.grants, g), room-g.cost
+		r.grants = append(r.grants, grant{microsCeil(saved - age), d.int("a grant's cost", 1, maxGrant)})
 	}
 	return d.err == nil
 }

@@ -24,6 +24,12 @@ type restorer struct {
 	entries []entry
 	pinned  []pin
 	shared  []entry // nil, or one for each of maxOverflow budgets
+	pauses  []pause
+}
+
+type pause struct {
+	fp    fingerprint
+	until int64
 }
 
 // An entry is a budget's state in the new table: a word, or a log.
@@ -79,7 +85,14 @@ func (t *restorer) readSection(in *decoder) {
 
 	// A wall clock that has gone back refills nothing.
 	now := t.frame.built
-	from := t.newRule(s.limit, s.metered).frameAt(now - int64(min(max(t.wall.Sub(s.saved), 0), maxSpan)))
+	saved := now - int64(min(max(t.wall.Sub(s.saved), 0), maxSpan))
+	if s.kind == sectionPauses {
+		for r := new(record); in.record(r, &s, saved); {
+			t.pauses = append(t.pauses, pause{r.id, saved + int64(r.balance.current)})
+		}
+		return
+	}
+	from := t.newRule(s.limit, s.metered).frameAt(saved)
 	if s.kind != sectionOwnLimit && t.frame.rule.metered == (Limit{}) {
 		t.frame = t.newRule(t.frame.rule.limit, s.metered).frameAt(now)
 	}
@@ -88,7 +101,7 @@ func (t *restorer) readSection(in *decoder) {
 		to = from.rule.frameAt(now)
 	}
 
-	for r := new(record); in.record(r, s.metered, from.built); {
+	for r := new(record); in.record(r, &s, saved); {
 		e := carryRecord(r, &from, &to)
 		switch {
 		case s.kind == sectionShared:
@@ -197,6 +210,11 @@ func (t *restorer) install(d *directory) {
 		logs.install(t.entries, t.shared)
 	} else {
 		t.keys.Add(int64(len(t.entries) - len(t.pinned)))
+	}
+	for _, p := range t.pauses {
+		if p.until > t.frame.built && t.algorithm.isBucket() {
+			t.pauseUntil(p.fp, p.until)
+		}
 	}
 	if len(t.entries)+len(t.shared) > 0 {
 		t.armSweeper()

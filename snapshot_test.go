@@ -64,9 +64,9 @@ func snapshotOf(t testing.TB, l interface{ Save(io.Writer) error }) []byte {
 	return data.Bytes()
 }
 
-// restarted returns a new limiter that has taken over from l.
-func restarted(t testing.TB, data []byte, limit atomicbucket.Limit, now *time.Time, opts ...atomicbucket.Option) *atomicbucket.Limiter[string] {
-	l := restorable(t, limit, now, opts...)
+// restarted returns a new limiter that has been restored from data.
+func restarted(t testing.TB, data []byte, limit atomicbucket.Limit, now *time.Time) *atomicbucket.Limiter[string] {
+	l := restorable(t, limit, now)
 	require.NoError(t, l.Restore(bytes.NewReader(data)))
 	return l
 }
@@ -118,6 +118,16 @@ func TestRestoreCountsTheTimeDown(t *testing.T) {
 		now = savedAt.Add(down)
 		assert.Equal(t, remaining, restarted(t, data, limit, &now).Peek("a", 1).Remaining, "down for %v", down)
 	}
+}
+
+func TestAPauseOutlastsARestartIntoALargerBurst(t *testing.T) {
+	now := savedAt
+	l := restorable(t, atomicbucket.TokenBucket(1, time.Second, 1), &now)
+	require.NoError(t, l.Pause("a", time.Minute))
+	data := snapshotOf(t, l)
+	now = now.Add(10 * time.Second)
+	l = restarted(t, data, atomicbucket.TokenBucket(1, time.Second, 100), &now)
+	assert.Equal(t, 50*time.Second, l.Peek("a", 1).RetryAfter)
 }
 
 func TestRestoreBehindAGateForgivesNothing(t *testing.T) {
@@ -321,7 +331,7 @@ func TestSaveFileReplacesTheFileWhole(t *testing.T) {
 	assert.Equal(t, first, linked, "the old file was not written to")
 
 	require.NoError(t, os.Mkdir(filepath.Join(dir, "folder"), 0o700))
-	require.Error(t, l.SaveFile(filepath.Join(dir, "folder")))
+	require.ErrorContains(t, l.SaveFile(filepath.Join(dir, "folder")), "not a regular file")
 	left, err := os.ReadDir(dir)
 	require.NoError(t, err)
 	assert.Len(t, left, 3, "no temporary file is left")
@@ -329,6 +339,22 @@ func TestSaveFileReplacesTheFileWhole(t *testing.T) {
 	l = restorable(t, savedLimits[0], &now)
 	require.NoError(t, l.RestoreFile(path))
 	assert.False(t, l.Allow("a"))
+}
+
+func TestSaveFileWritesThroughALink(t *testing.T) {
+	now, dir := savedAt, t.TempDir()
+	link, loop := filepath.Join(dir, "link"), filepath.Join(dir, "loop")
+	require.NoError(t, os.Symlink("target", link))
+	require.NoError(t, os.Symlink("loop", loop))
+	l := restorable(t, savedLimits[0], &now)
+	for spent := range int64(2) {
+		require.NoError(t, l.SaveFile(link))
+		restored := restorable(t, savedLimits[0], &now)
+		require.NoError(t, restored.RestoreFile(filepath.Join(dir, "target")))
+		assert.Equal(t, 10-spent, restored.Peek("a", 1).Remaining)
+		l.Allow("a")
+	}
+	require.Error(t, l.SaveFile(loop))
 }
 
 func goldenSnapshot(t testing.TB, limit atomicbucket.Limit) []byte {
@@ -349,6 +375,9 @@ func goldenHistory(t *testing.T, limit atomicbucket.Limit, now *time.Time) *atom
 	l.Charge("steady", 1)
 	l.Charge("in debt", 25)
 	l.AllowN("own limit", 50)
+	if limit.Algorithm() == atomicbucket.AlgorithmTokenBucket {
+		require.NoError(t, l.Pause("own limit", time.Minute))
+	}
 	l.AllowN("past the cap", 9)
 	require.NotZero(t, l.Stats().Overflowed)
 	return l
@@ -363,6 +392,9 @@ func TestGoldenSnapshotsOpenWhole(t *testing.T) {
 		for _, key := range []string{"steady", "in debt", "own limit", "exempt", "past the cap"} {
 			assert.Equal(t, want.Peek(key, 10), got.Peek(key, 10), key)
 			assert.Equal(t, key == "exempt", got.Peek(key, 10).ResetAfter == 0, key)
+			want.Refund(key, 1) // unless it is paused
+			got.Refund(key, 1)
+			assert.Equal(t, want.Peek(key, 10), got.Peek(key, 10), key)
 		}
 	})
 }
@@ -392,4 +424,25 @@ func FuzzRestore(f *testing.F) {
 		}
 		l.Sweep()
 	})
+}
+
+func TestSaveThatStallsAtTheClockKeepsTheNewerGrants(t *testing.T) {
+	now, limit := savedAt, savedLimits[3]
+	var duringReading func()
+	l, err := atomicbucket.New[string](limit, atomicbucket.WithSnapshots(), atomicbucket.WithClock(func() time.Time {
+		reading, stall := now, duringReading
+		if duringReading = nil; stall != nil {
+			stall()
+		}
+		return reading
+	}))
+	require.NoError(t, err)
+	require.True(t, l.AllowN("a", 10))
+	duringReading = func() {
+		now = now.Add(time.Minute)
+		require.True(t, l.AllowN("a", 10))
+	}
+	restored := restarted(t, snapshotOf(t, l), limit, &now)
+	require.Nil(t, duringReading, "the save stalled")
+	assert.Equal(t, time.Minute, restored.Peek("a", 1).RetryAfter)
 }

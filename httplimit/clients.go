@@ -31,7 +31,8 @@ type ClientsConfig struct {
 }
 
 // Clients tells which client sent a request. Its methods ByAddr and ByHeader
-// replace the functions of the same names on a server behind a proxy.
+// replace the functions of the same names on a server behind a proxy. The zero
+// value trusts no proxy.
 type Clients struct {
 	proxies    []netip.Prefix
 	trustsUnix bool
@@ -39,10 +40,12 @@ type Clients struct {
 	ipv6Prefix int
 }
 
+func (c *Clients) prefix() int { return cmp.Or(c.ipv6Prefix, DefaultIPv6Prefix) }
+
 // NewClients returns the Clients that config describes.
 func NewClients(config ClientsConfig) (*Clients, error) {
-	c := &Clients{ipv6Prefix: cmp.Or(config.IPv6Prefix, DefaultIPv6Prefix)}
-	if err := checkIPv6Prefix(c.ipv6Prefix); err != nil {
+	c := &Clients{ipv6Prefix: config.IPv6Prefix}
+	if err := checkIPv6Prefix(c.prefix()); err != nil {
 		return nil, err
 	}
 	var err error

@@ -230,3 +230,9 @@ func FuzzByAddr(f *testing.F) {
 		}
 	})
 }
+
+func TestZeroClientsAndTheHostHeader(t *testing.T) {
+	r := &http.Request{RemoteAddr: "[2001:db8::1]:1", Host: "tenant.example"}
+	require.Equal(t, "2001:db8::", new(httplimit.Clients).ByAddr(r))
+	require.Equal(t, "tenant.example", httplimit.ByHeader("host")(r))
+}

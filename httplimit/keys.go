@@ -7,7 +7,7 @@ import (
 )
 
 // direct trusts no proxy.
-var direct = Clients{ipv6Prefix: DefaultIPv6Prefix}
+var direct Clients
 
 // ByAddr keys a request by the socket's peer, and believes no header. Behind a
 // proxy that makes all clients one: use [Clients.ByAddr] there.
@@ -22,7 +22,7 @@ func (c *Clients) ByAddr(r *http.Request) string {
 		if host, ok := ipv4Host(r.RemoteAddr); ok {
 			return host
 		}
-		if network, ok := ipv6Network(r.RemoteAddr, c.ipv6Prefix); ok {
+		if network, ok := ipv6Network(r.RemoteAddr, c.prefix()); ok {
 			return network.String()
 		}
 	}
@@ -30,7 +30,7 @@ func (c *Clients) ByAddr(r *http.Request) string {
 	if client.addr.Is4() && strings.IndexByte(client.text, ':') < 0 {
 		return client.text // netip accepts one spelling only, so this is the key's
 	}
-	return AddrKey(client.addr, c.ipv6Prefix).String()
+	return AddrKey(client.addr, c.prefix()).String()
 }
 
 // ByHeader is [Clients.ByHeader] for a server that clients reach directly.
@@ -50,12 +50,15 @@ func (c *Clients) ByHeader(name string) func(*http.Request) string {
 		panic(err)
 	}
 	return func(r *http.Request) string {
+		if name == "Host" && r.Host != "" { // net/http takes it out of the map
+			return r.Host
+		}
 		if values := r.Header[name]; len(values) > 0 && values[0] != "" {
 			return values[0]
 		}
 		// No header can hold a NUL, so nobody can spend an address's budget by naming it.
 		key := append(make([]byte, 0, 48), 0)
-		return string(AddrKey(c.Addr(r), c.ipv6Prefix).AppendTo(key))
+		return string(AddrKey(c.Addr(r), c.prefix()).AppendTo(key))
 	}
 }
 

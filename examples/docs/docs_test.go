@@ -60,7 +60,7 @@ func asFile(t *testing.T, page string, line int, block string) string {
 	file, err := parser.ParseFile(token.NewFileSet(), "", "package block\n"+body, 0)
 	require.NoError(t, err)
 	undeclared := map[string]bool{}
-	for _, name := range file.Unresolved { //nolint:staticcheck // package names need no type checker
+	for _, name := range file.Unresolved {
 		undeclared[name.Name] = true
 	}
 	var head strings.Builder

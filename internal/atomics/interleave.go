@@ -7,7 +7,7 @@ import (
 	"sync"
 )
 
-// Yield, if set, is called before every shared access. Blocked says that the
+// Yield is called, if set, before every shared access. Blocked says that the
 // caller is waiting for a Mutex, and cannot go on until another caller has.
 var Yield func(blocked bool)
 

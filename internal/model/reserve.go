@@ -19,7 +19,7 @@ type Reservation struct {
 }
 
 // Reserve books n if it can go within maxWait, which only the buckets heed. A
-// refusal's RetryAfter is the time until n would go at once.
+// refusal's RetryAfter is the time until the same call would succeed.
 func (k Key) Reserve(now time.Time, n int64, maxWait time.Duration) (Key, Reservation) {
 	k = k.At(now)
 	wait := k.waitToBook(n, maxWait)
@@ -87,16 +87,29 @@ func (k Key) patience(maxWait time.Duration) time.Duration {
 	return max(maxWait, 0)
 }
 
-// waitToBook is 0 if n can be booked now, and else the time until it would go at once.
+// waitToBook is the time until n can be booked.
 func (k Key) waitToBook(n int64, maxWait time.Duration) time.Duration {
 	wait := k.wait(n)
-	if wait == 0 || wait == Never || wait > k.patience(maxWait) {
+	if wait == 0 || wait == Never {
 		return wait
 	}
-	if b := k.spent.(bucket); !b.belowCeilingWith(n) || k.limit.Algorithm == LeakyBucket && k.queueRoom() < n {
-		return wait
+	soonest := max(wait-k.patience(maxWait), 0)
+	hasRoom := func(after time.Duration) bool {
+		b, ok := k.spent.at(k.now + int64(after)).(bucket)
+		queue := k.spent.at(max(k.now+int64(after), k.pausedUntil))
+		return !ok || b.belowCeilingWith(n) && (k.limit.Algorithm != LeakyBucket || queue.(bucket).unspent() >= n)
 	}
-	return 0
+	if soonest == wait || hasRoom(soonest) {
+		return soonest
+	}
+	for wait-soonest > 1 {
+		if middle := soonest + (wait-soonest)/2; hasRoom(middle) {
+			wait = middle
+		} else {
+			soonest = middle
+		}
+	}
+	return wait
 }
 
 // queueRoom is the cost that a leaky bucket can still queue. A pause takes no room.
