@@ -35,13 +35,13 @@ func (c *core) allowBatch(fps []fingerprint, allowed []bool) {
 			// twice. That reading cannot refuse it, but a gcra's word carries its
 			// own time, so a grant is the same as it would be by a later reading.
 			r, at, word := b.frame.rule, max(now, b.frame.built)-b.frame.base, b.slot.Load()
-			if r.isPlain(word, at, 1) && (word == b.word || !r.isCounter) {
+			if r.isPlain(word, at, 1) && (word == b.word || r.isGCRA) {
 				var next uint64
 				var ok bool
-				if r.isCounter {
-					next, ok = r.counter.admit(word, at, 1)
-				} else {
+				if r.isGCRA {
 					next, ok = r.gcra.admit(word, at, 1)
+				} else {
+					next, ok = r.meter.admit(word, at, 1)
 				}
 				if ok && b.slot.CompareAndSwap(word, next) || !ok && word == b.word && !r.mayBeAhead(word, at) {
 					allowed[k] = ok

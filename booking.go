@@ -110,7 +110,7 @@ func (f *frame) cancel(word uint64, now int64, q *request, a *answer) uint64 {
 		return word // the notes that would void it may be gone
 	case q.cost < t.cost && now < t.due:
 		return word // the rest still goes when it is due, and must go on looking booked
-	case followed && !r.isCounter && r.gcra.overbooked(held):
+	case followed && r.isGCRA && r.gcra.overbooked(held):
 		return word // its slot would be given out twice
 	case changed && (shifted > 0 || followed && r.limit.burst < t.rule.limit.burst):
 		return word // the change may already have forgiven it

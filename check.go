@@ -19,8 +19,8 @@ type visit struct {
 // with nobody in the way. With no visit it is all of Allow. With one, it counts
 // no decision, and leaves any other case to its caller.
 //
-// Its speed is its number of instructions, since the processor runs them in the
-// shadow of the clock's. So everything that it usually calls is inlined.
+// Every instruction here shows in the benchmarks, so what it usually calls is
+// small enough to be inlined.
 func (c *core) check(fp fingerprint, n int64, v *visit) bool {
 	if logs := c.logs.Load(); logs != nil {
 		return logs.check(fp, n, v)
@@ -50,10 +50,10 @@ func (c *core) check(fp fingerprint, n int64, v *visit) bool {
 		return c.checkSlowly(fp, n, v)
 	}
 	var next uint64
-	if r.isCounter {
-		next, ok = r.counter.admit(word, at, n)
-	} else {
+	if r.isGCRA {
 		next, ok = r.gcra.admit(word, at, n)
+	} else {
+		next, ok = r.meter.admit(word, at, n)
 	}
 
 	if ok && (v == nil || !v.peek) {
@@ -121,7 +121,7 @@ func (c *core) judge(fp fingerprint, n int64, peek bool) (result verdict) {
 		result.rule = v.frame.rule
 		result.remaining, result.resetAfter = result.rule.meter.status(v.after, v.at)
 		if !allowed {
-			result.retryAfter = result.rule.meter.wait(v.before, v.at, 0, n)
+			result.retryAfter = max(result.rule.meter.wait(v.before, v.at, 0, n), 1)
 		}
 	}
 	if !peek {

@@ -18,7 +18,6 @@ type core struct {
 	tally     *tally                    // nil unless decisions are counted
 	logs      atomics.Pointer[logTable] // nil unless the algorithm is the sliding log
 	lines     lines
-	ledger    ledger
 	maxKeys   int64
 	keyed     bool
 	snapshots bool
@@ -31,13 +30,14 @@ type core struct {
 	algorithm Algorithm // 0 until the first limit that is not a gate
 	serials   atomic.Uint64
 
-	_ [cacheLine]byte // keeps what new keys write away from what checks read
+	_ [cacheLine]byte // keeps what new keys and refunds write away from what checks read
 
 	keys         atomic.Int64 // written slots or rings; it lags by the calls in flight
 	pins         atomic.Int64
 	evictions    atomic.Uint64
 	overflowed   atomic.Uint64
 	sweeperArmed atomic.Bool
+	ledger       ledger
 }
 
 const cacheLine = 64

@@ -51,7 +51,7 @@ type rule struct {
 	// quickBurst is the burst if a check needs only the key's word, and else 0.
 	quickBurst uint64
 	span       int64 // how long after its base a word can be written
-	isCounter  bool
+	isGCRA     bool  // meter is gcra, which can then be called directly
 	isWindow   bool
 	gcra       gcra
 	counter    counter
@@ -78,10 +78,10 @@ func (c *core) newRule(limit, last Limit) *rule {
 	case AlgorithmTokenBucket, AlgorithmLeakyBucket, AlgorithmFixedWindow:
 		r.gcra = newGCRA(r.metered)
 		r.meter, r.span, r.token = &r.gcra, r.gcra.span, r.gcra.token
-		r.isWindow = r.metered.algorithm == AlgorithmFixedWindow
+		r.isGCRA, r.isWindow = true, r.metered.algorithm == AlgorithmFixedWindow
 	case AlgorithmSlidingCounter:
 		r.counter = newCounter(r.metered)
-		r.meter, r.span, r.isCounter = &r.counter, r.counter.span(), true
+		r.meter, r.span = &r.counter, r.counter.span()
 	case AlgorithmSlidingLog:
 		r.per = int64(r.metered.per) / microsecond
 	default:

@@ -1,5 +1,14 @@
 package atomicbucket
 
+const (
+	// evictionsPerKey is how many old keys a new one looks at. Over 1, the
+	// table shrinks once it holds idle keys; more helps to find them at the cap.
+	evictionsPerKey = 4
+
+	// sweepBatch is how many keys a sweep looks at before it lets new ones in.
+	sweepBatch = 256
+)
+
 func (t *logTable) enqueue(key *logKey) {
 	if t.oldest == nil {
 		t.oldest = key

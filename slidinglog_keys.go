@@ -9,13 +9,6 @@ import (
 )
 
 const (
-	// evictionsPerKey is how many old keys a new one looks at. Over 1, the
-	// table shrinks once it holds idle keys; more helps to find them at the cap.
-	evictionsPerKey = 4
-
-	// sweepBatch is how many keys a sweep looks at before it lets new ones in.
-	sweepBatch = 256
-
 	// shortRing keeps a key that has made one request under 200 bytes.
 	shortRing = 8
 
