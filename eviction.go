@@ -19,8 +19,8 @@ const (
 	// sparseGroups is the size of a limiter's only shard while it has no more keys than that.
 	sparseGroups = 16
 
-	// splitKeys is where a shard splits. It keeps a rebuild to some 20 µs.
-	splitKeys = 1024
+	// splitKeys is where a shard splits. It keeps a rebuild to tens of microseconds.
+	splitKeys = 640
 
 	// grace is how long an idle key is kept when there is no need to evict it.
 	// Under a generous limit even busy keys are idle most of the time.

@@ -27,7 +27,7 @@ func WithClock(now func() time.Time) Option {
 }
 
 // WithMaxKeys caps the number of keys held, at about n. The default is
-// 4,194,304, or 128 MiB at most for every algorithm but the sliding log.
+// 4,194,304, or about 128 MiB for every algorithm but the sliding log.
 //
 // No key is ever forgiven to make room. While the limiter is full of keys that
 // are not idle, new keys share a few thousand budgets: none gets more than the
