@@ -40,6 +40,9 @@ func (a algorithm) alternate(p policy) func() atomicbucket.Limit {
 	other := p
 	other.burst = p.burst/2 + 1
 	other.per += p.per / 2
+	if a.limit(other) == a.limit(p) { // a log's count is capped
+		other.burst = int(a.limit(p).Burst()) - 1
+	}
 	limits, turn := [2]atomicbucket.Limit{a.limit(p), a.limit(other)}, 0
 	return func() atomicbucket.Limit {
 		turn ^= 1
@@ -148,32 +151,39 @@ var oursWithBytes = newContender("ours: BytesKey", stringKeys, func(s setup) (ad
 })
 
 func ourBucket(a algorithm) contender {
-	type none = struct{}
-	return newContender("ours: Bucket, "+a.name, noKeys, func(s setup) (adapter[none], error) {
+	return newContender("ours: Bucket, "+a.name, noKeys, func(s setup) (adapter[struct{}], error) {
 		b, err := atomicbucket.NewBucket(a.limit(s.policy))
-		nextLimit := a.alternate(s.policy)
-		return adapter[none]{calls: map[string]func(none) bool{
-			"Allow":   func(none) bool { return b.Allow() },
-			"AllowN":  func(none) bool { return b.AllowN(2) },
-			"Take":    func(none) bool { d := b.Take(1); return d.Allowed && d.Remaining >= 0 },
-			"Peek":    func(none) bool { return b.Peek(1).Allowed },
-			"Wait":    func(none) bool { return b.Wait(background) == nil },
-			"WaitN":   func(none) bool { return b.WaitN(background, 2) == nil },
-			"Reserve": func(none) bool { return b.Reserve(1, time.Second).Allowed },
-			"Charge":  func(none) bool { b.Charge(1); return true },
-			"Pause":   func(none) bool { return b.Pause(time.Minute) == nil },
-
-			"TakeContext": func(none) bool { d, _ := b.TakeContext(background, 1); return d.Allowed },
-
-			"Reserve, Wait":   func(none) bool { return b.Reserve(1, time.Second).Wait(background) == nil },
-			"Reserve, Cancel": func(none) bool { r := b.Reserve(1, time.Second); r.Cancel(); return r.Allowed },
-			"Reserve, Settle": func(none) bool { r := b.Reserve(1, time.Second); r.Settle(2); return r.Allowed },
-			"Allow, Refund":   func(none) bool { ok := b.Allow(); b.Refund(1); return ok },
-			"Allow, Reset":    func(none) bool { ok := b.Allow(); b.Reset(); return ok },
-			"Claim, TakeAll":  func(none) bool { d, _ := atomicbucket.TakeAll(b.Claim(1)); return d.Allowed },
-
-			"SetLimit": func(none) bool { return b.SetLimit(nextLimit()) == nil },
-			"Stats":    func(none) bool { return b.Stats().Keys >= 0 },
-		}}, err
+		return adaptBucket(b, a.alternate(s.policy)), err
 	})
+}
+
+// adaptBucket must not be inlined. Go inlines nothing into the copies that this
+// makes of its closures, and there Reserve would allocate.
+//
+//go:noinline
+func adaptBucket(b *atomicbucket.Bucket, nextLimit func() atomicbucket.Limit) adapter[struct{}] {
+	type none = struct{}
+	return adapter[none]{calls: map[string]func(none) bool{
+		"Allow":   func(none) bool { return b.Allow() },
+		"AllowN":  func(none) bool { return b.AllowN(2) },
+		"Take":    func(none) bool { d := b.Take(1); return d.Allowed && d.Remaining >= 0 },
+		"Peek":    func(none) bool { return b.Peek(1).Allowed },
+		"Wait":    func(none) bool { return b.Wait(background) == nil },
+		"WaitN":   func(none) bool { return b.WaitN(background, 2) == nil },
+		"Reserve": func(none) bool { return b.Reserve(1, time.Second).Allowed },
+		"Charge":  func(none) bool { b.Charge(1); return true },
+		"Pause":   func(none) bool { return b.Pause(time.Minute) == nil },
+
+		"TakeContext": func(none) bool { d, _ := b.TakeContext(background, 1); return d.Allowed },
+
+		"Reserve, Wait":   func(none) bool { return b.Reserve(1, time.Second).Wait(background) == nil },
+		"Reserve, Cancel": func(none) bool { r := b.Reserve(1, time.Second); r.Cancel(); return r.Allowed },
+		"Reserve, Settle": func(none) bool { r := b.Reserve(1, time.Second); r.Settle(2); return r.Allowed },
+		"Allow, Refund":   func(none) bool { ok := b.Allow(); b.Refund(1); return ok },
+		"Allow, Reset":    func(none) bool { ok := b.Allow(); b.Reset(); return ok },
+		"Claim, TakeAll":  func(none) bool { d, _ := atomicbucket.TakeAll(b.Claim(1)); return d.Allowed },
+
+		"SetLimit": func(none) bool { return b.SetLimit(nextLimit()) == nil },
+		"Stats":    func(none) bool { return b.Stats().Keys >= 0 },
+	}}
 }
