@@ -7,6 +7,13 @@ const batchSize = 64
 
 // allowBatch is check in stages, so that the processor fetches many slots at once.
 func (c *core) allowBatch(fps []fingerprint, allowed []bool) {
+	if logs := c.logs.Load(); logs != nil {
+		logs.fetch(fps)
+		for k, fp := range fps {
+			allowed[k] = logs.check(fp, 1, nil)
+		}
+		return
+	}
 	var batch [batchSize]struct {
 		frame *frame
 		slot  *atomics.Word
@@ -51,5 +58,24 @@ func (c *core) allowBatch(fps []fingerprint, allowed []bool) {
 			}
 		}
 		allowed[k] = c.allow(fp, 1)
+	}
+}
+
+// fetch brings the keys' rings into the cache, a pointer at a time for them all.
+func (t *logTable) fetch(fps []fingerprint) {
+	var keys [batchSize]*logKey
+	var rings [batchSize]*ring
+	for k, fp := range fps {
+		keys[k] = t.byKey.get(fp)
+	}
+	for k, key := range keys[:len(fps)] {
+		if key != nil {
+			rings[k] = key.ring.Load()
+		}
+	}
+	for _, r := range rings[:len(fps)] {
+		if r != nil {
+			r.entries[r.hints.Load()>>32].Load()
+		}
 	}
 }
