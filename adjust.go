@@ -46,7 +46,7 @@ func (c *core) reset(fp fingerprint) {
 }
 
 func (c *core) pause(fp fingerprint, d time.Duration) error {
-	limit := c.current(fp).frameOf(fp).rule.limit
+	limit := c.frameOf(fp).rule.limit
 	if !limit.algorithm.isBucket() {
 		return fmt.Errorf("atomicbucket: only a token or leaky bucket can pause, not %q: %w", limit, errors.ErrUnsupported)
 	}

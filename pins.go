@@ -37,6 +37,8 @@ func (s *shard) frameOf(fp fingerprint) *frame {
 	return &s.frame
 }
 
+func (c *core) frameOf(fp fingerprint) *frame { return c.current(fp).frameOf(fp) }
+
 // carryPins returns the pins of a frozen shard with a change applied, and the
 // word of a key that the change sets free, in the frame of its successor.
 func (c *core) carryPins(s *shard, f *frame, ch change) (pins []pin, freed uint64) {

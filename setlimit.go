@@ -144,7 +144,7 @@ func (t *logTable) changeAll(publish func()) {
 
 	keys, _ := t.all()
 	for _, key := range keys {
-		t.bringUnder(key, t.frameOf(key.fp).rule)
+		t.bringUnder(key, t.core.frameOf(key.fp).rule)
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -167,7 +167,7 @@ func (t *logTable) changeKey(fp fingerprint, publish func()) {
 	publish()
 	if key := t.byKey.get(fp); key != nil {
 		key.idleAt = 0
-		t.bringUnder(key, t.frameOf(fp).rule)
+		t.bringUnder(key, t.core.frameOf(fp).rule)
 	}
 }
 

@@ -80,12 +80,20 @@ func (t *logTable) sweep(evictAll bool) bool {
 
 func overflowIndex(fp fingerprint) int { return int(fp >> 32 % maxOverflow) }
 
-// overflowOf returns the ring that a key shares while the table is full.
-func (t *logTable) overflowOf(fp fingerprint, f *frame, now int64) *logKey {
-	if t.overflow == nil || t.overflow[overflowIndex(fp)] == nil {
-		t.addOverflow(newLogKey(fp, f.rule, nil, now))
+// sharedBy returns the overflow ring that a key would share, or nil if there is none yet.
+func (t *logTable) sharedBy(fp fingerprint) *logKey {
+	if t.overflow == nil {
+		return nil
 	}
 	return t.overflow[overflowIndex(fp)]
+}
+
+// overflowOf returns the ring that a key shares while the table is full.
+func (t *logTable) overflowOf(fp fingerprint, f *frame, now int64) *logKey {
+	if t.sharedBy(fp) == nil {
+		t.addOverflow(newLogKey(fp, f.rule, nil, now))
+	}
+	return t.sharedBy(fp)
 }
 
 func (t *logTable) addOverflow(key *logKey) {
@@ -99,11 +107,12 @@ func (t *logTable) addOverflow(key *logKey) {
 // inherited returns what a new key may have spent on an overflow ring, as one
 // grant at the latest time, so that a long ring is not copied for each new key.
 func (t *logTable) inherited(fp fingerprint, now int64) []grant {
-	if t.overflow == nil || t.overflow[overflowIndex(fp)] == nil {
+	shared := t.sharedBy(fp)
+	if shared == nil {
 		return nil
 	}
 	var v view
-	v.look(t.overflow[overflowIndex(fp)].ring.Load())
+	v.look(shared.ring.Load())
 	if v.expire(now); v.used() == 0 {
 		return nil
 	}

@@ -92,8 +92,6 @@ func (t *logTable) grantsOf(key *logKey) []grant {
 // so a grant's stamp, less one, is the microsecond in which it was judged.
 func (t *logTable) now() int64 { return t.core.clock.Now() | int64(bit(t.core.clock.Counting())) }
 
-func (t *logTable) frameOf(fp fingerprint) *frame { return t.core.current(fp).frameOf(fp) }
-
 // check is core.check for a sliding log.
 func (t *logTable) check(fp fingerprint, n int64, seen *visit) bool {
 	c := t.core
@@ -118,7 +116,7 @@ func (t *logTable) apply(fp fingerprint, q *request, a *answer) {
 			return
 		}
 		// The key may have gained a ring, under the rule before the gate.
-		if t.frameOf(fp).rule.answerGate(q, a) && t.byKey.get(fp) == nil || t.firstSight(fp, q, a) {
+		if t.core.frameOf(fp).rule.answerGate(q, a) && t.byKey.get(fp) == nil || t.firstSight(fp, q, a) {
 			return
 		}
 	}

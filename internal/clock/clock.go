@@ -47,7 +47,7 @@ func (c *Clock) Epoch() time.Time { return c.epoch }
 // Wall returns one moment both by the wall clock, which may step, and as Now gives it.
 func (c *Clock) Wall() (wall time.Time, now int64) {
 	if c.source != nil {
-		now = c.read()
+		now = c.Exact()
 		return c.epoch.Add(time.Duration(now)), now
 	}
 	wall = time.Now()
@@ -61,7 +61,7 @@ func (c *Clock) IsReal() bool { return c.source == nil }
 // by a few hundred.
 func (c *Clock) Now() int64 {
 	if !c.counting {
-		return c.read()
+		return c.Exact()
 	}
 	counter := Cycles()
 	if now, ok := c.At(counter); ok {
@@ -81,20 +81,16 @@ func Cycles() uint64 { return readCounter() }
 // reading to tell.
 func (c *Clock) At(counter uint64) (now int64, ok bool) { return c.cycles.at(counter) }
 
-// Exact is Now from a real reading, which no earlier reading is ahead of.
-func (c *Clock) Exact() int64 {
-	return c.read()
-}
-
 func (c *Clock) reanchor(before uint64) int64 {
-	now := c.read()
+	now := c.Exact()
 	if c.cycles.due(now) {
 		c.cycles.observe(before, now, readCounter())
 	}
 	return now
 }
 
-func (c *Clock) read() int64 {
+// Exact is Now from a real reading, which no earlier reading is ahead of.
+func (c *Clock) Exact() int64 {
 	if c.source == nil {
 		return int64(time.Since(c.epoch))
 	}
