@@ -53,7 +53,9 @@ func Example_loginGuard() {
 	}
 
 	for range 100 {
-		login("owner", "right")
+		if !login("owner", "right") {
+			fmt.Println("the owner was turned away")
+		}
 	}
 	fmt.Println("logins checked:", checked.Swap(0))
 

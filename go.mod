@@ -1,6 +1,6 @@
 module github.com/atomicbucket/atomicbucket
 
-go 1.26
+go 1.27
 
 require (
 	github.com/cespare/xxhash/v2 v2.3.0
@@ -8,4 +8,4 @@ require (
 	github.com/stretchr/testify v1.12.1
 )
 
-require go.yaml.in/yaml/v3 v3.0.5 // indirect
+require go.yaml.in/yaml/v3 v3.0.6 // indirect

@@ -51,7 +51,7 @@ func (l *Limiter[K]) prepare(b *bid, key K, t terms) {
 	s := l.setting.Load()
 	b.terms, b.owner, b.setting = t, &l.core, s
 	if s.lessor != nil {
-		b.account = findAccount(s.lessor, key)
+		b.account = s.lessor.find(key)
 	}
 	if b.account != nil {
 		b.key = b.account.redisKey
@@ -59,7 +59,7 @@ func (l *Limiter[K]) prepare(b *bid, key K, t terms) {
 	}
 	b.key = l.localKey(key)
 	if s.lessor != nil && !t.peek && s.rule.spendable(t.cost) && l.conn.down() == nil {
-		b.account = openAccount(s.lessor, key, b.key)
+		b.account = s.lessor.open(key, b.key)
 	}
 }
 

@@ -74,7 +74,7 @@ func (l *Limiter[K]) decide(ctx context.Context, room []bid, key K, t terms) (at
 // account returns key's account, or nil if it has none.
 func (l *Limiter[K]) account(key K) *account {
 	if s := l.setting.Load().lessor; s != nil {
-		return findAccount(s, key)
+		return s.find(key)
 	}
 	return nil
 }

@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/puzpuzpuz/xsync/v3"
+	"github.com/puzpuzpuz/xsync/v4"
 
 	"github.com/atomicbucket/atomicbucket/internal/frozen"
 )
@@ -28,26 +28,25 @@ type lessor struct {
 	clock    frozen.Clock
 
 	seed       maphash.Seed
-	accounts   *xsync.MapOf[uint64, *account] // by fingerprint, so that keys are not kept
+	accounts   *xsync.Map[uint64, *account] // by fingerprint, so that keys are not kept
 	goroutines group
 	closed     atomic.Bool
 }
 
 func newLessor(conn *connection, r *rule, lifetime time.Duration, locksOut bool) *lessor {
-	alreadyHashed := func(fingerprint, _ uint64) uint64 { return fingerprint }
 	return &lessor{
 		conn: conn, rule: r, lifetime: lifetime, locksOut: locksOut, clock: frozen.NewClock(),
-		seed: maphash.MakeSeed(), accounts: xsync.NewMapOfWithHasher[uint64, *account](alreadyHashed),
+		seed: maphash.MakeSeed(), accounts: xsync.NewMap[uint64, *account](),
 	}
 }
 
-func findAccount[K comparable](s *lessor, key K) *account {
+func (s *lessor) find[K comparable](key K) *account {
 	a, _ := s.accounts.Load(maphash.Comparable(s.seed, key))
 	return a
 }
 
-// openAccount returns key's account, or nil if there is no room for one.
-func openAccount[K comparable](s *lessor, key K, redisKey string) *account {
+// open returns key's account, or nil if there is no room for one.
+func (s *lessor) open[K comparable](key K, redisKey string) *account {
 	if s.accounts.Size() >= maxAccounts {
 		return nil
 	}

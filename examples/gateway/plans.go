@@ -3,13 +3,13 @@ package main
 import (
 	"cmp"
 	_ "embed"
+	"encoding/json/v2" // refuses a repeated name, and gives an error's path
 	"fmt"
 	"os"
 	"strings"
 	"sync/atomic"
 	"time"
 
-	"github.com/go-json-experiment/json" // unlike encoding/json, it refuses a repeated name and gives an error's path
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/atomicbucket/atomicbucket"
