@@ -119,8 +119,7 @@ func TestAdmitQueuesAtALeakyBucketWithoutCountingARefusal(t *testing.T) {
 		}
 		require.Equal(t, 2*time.Second, requests[5].RetryAfter)
 		require.EqualValues(t, 1, l.Stats().Granted)
-		time.Sleep(4*time.Second - time.Since(start))
-		synctest.Wait()
+		synctest.Sleep(4*time.Second - time.Since(start))
 		for i, room := range []int64{4, 1, 2, 3, 4} {
 			require.True(t, requests[i].Allowed)
 			require.Equal(t, room, requests[i].Remaining)

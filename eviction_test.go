@@ -377,14 +377,12 @@ func TestMemoryIsGivenBackWhenTrafficStops(t *testing.T) {
 			require.Equal(t, keys, flood(l, 0, keys))
 			full := liveHeap() - start
 
-			time.Sleep(5 * time.Second)
-			synctest.Wait()
+			synctest.Sleep(5 * time.Second)
 			require.Zero(t, l.Len())
 			require.Less(t, liveHeap()-start, min(2<<20, full/10))
 
 			flood(l, 0, 10)
-			time.Sleep(5 * time.Second)
-			synctest.Wait()
+			synctest.Sleep(5 * time.Second)
 			require.Zero(t, l.Len(), "the sweeper did not start again")
 		})
 	})

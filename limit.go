@@ -124,7 +124,7 @@ func TokenBucket(count int64, per time.Duration, burst int64) Limit {
 // it is usually a division by zero; say [Unlimited] if you mean it.
 func PerSecond(rate float64, burst int64) Limit {
 	if rate != 0 && !(rate >= 1/year.Seconds() && rate <= maxPerNanosecond*1e9) {
-		return Limit{kind: kind{algorithm: badRate}, count: int64(math.Float64bits(rate))}
+		return Limit{algorithm: badRate, count: int64(math.Float64bits(rate))}
 	}
 	if rate == math.Trunc(rate) {
 		return TokenBucket(int64(rate), time.Second, burst)

@@ -174,7 +174,7 @@ func FuzzParseLimit(f *testing.F) {
 		require.Zero(t, limit)
 		require.False(t, strings.ContainsFunc(err.Error(), unicode.IsControl), "%q", err)
 		const advice = `write it like "`
-		example := err.Error()[strings.LastIndex(err.Error(), advice)+len(advice):]
+		_, example, _ := strings.CutLast(err.Error(), advice)
 		_, err = ab.ParseLimit(strings.TrimSuffix(example, `"`))
 		require.NoError(t, err, "the example is not right")
 	})

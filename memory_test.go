@@ -152,8 +152,7 @@ func TestSettlingLeavesNothingBehind(t *testing.T) {
 			l.Reset(key)
 			require.NoError(t, l.Pause(key, time.Second))
 		}
-		time.Sleep(time.Minute)
-		synctest.Wait()
+		synctest.Sleep(time.Minute)
 		require.Less(t, liveHeap()-start, int64(256<<10))
 		require.Zero(t, l.Len())
 	})

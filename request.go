@@ -136,7 +136,7 @@ func (c *core) attempt(s *shard, fp fingerprint, q *request, a *answer, l *looku
 		k.join(c.plan, q, l)
 	}
 
-	*a = answer{verdict: verdict{frame: f}, now: k.now}
+	*a = answer{frame: f, now: k.now}
 	if q.verb.decides() {
 		k.decide(q, l, a)
 	} else {

@@ -36,7 +36,7 @@ const (
 
 func (p *plan) floods() {
 	t := p.grid("floods", "new keys, as a multiple of the cap", "% refused", "seconds to recover", "bytes a key of the cap")
-	s := p.scene(scene{name: "floods", setup: setup{policy: floodLimit}, rounds: 1})
+	s := p.scene(scene{name: "floods", policy: floodLimit, rounds: 1})
 	for _, a := range []algorithm{tokenBucket, fixedWindow, slidingLog} {
 		for _, level := range []struct {
 			load    float64

@@ -57,7 +57,7 @@ func TestWrongGrantsFailTheRun(t *testing.T) {
 
 func TestEvictedKeysFailALiveScene(t *testing.T) {
 	p := new(plan)
-	s := p.scene(scene{setup: setup{policy: roomy, keys: 100}, passes: 1, live: true})
+	s := p.scene(scene{policy: roomy, keys: 100, passes: 1, live: true})
 	reset := probe{"reset", nil, func(st *stage) ([]float64, error) {
 		for _, call := range []string{"Allow, Reset", "Sweep"} {
 			newCaller, err := st.requests(call, inTurn, 1)

@@ -70,8 +70,8 @@ func (p *plan) scene(s scene) *scene {
 // filled is a scene in which each key has made one request.
 func (p *plan) filled(keys int, limit policy) *scene {
 	return p.scene(scene{
-		name:  fmt.Sprintf("%s at %v", keyCount(keys), limit),
-		setup: setup{policy: limit, keys: keys}, passes: 1, live: limit != generous,
+		name:   fmt.Sprintf("%s at %v", keyCount(keys), limit),
+		policy: limit, keys: keys, passes: 1, live: limit != generous,
 	})
 }
 

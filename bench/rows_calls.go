@@ -5,8 +5,8 @@ import "fmt"
 // forCall is a scene for one entry point alone, which may leave the keys in any state.
 func (p *plan) forCall(call string, keys int, limit policy) *scene {
 	return p.scene(scene{
-		name:  fmt.Sprintf("%s on %s at %v", call, keyCount(keys), limit),
-		setup: setup{policy: limit, keys: keys}, passes: 1, rounds: 3,
+		name:   fmt.Sprintf("%s on %s at %v", call, keyCount(keys), limit),
+		policy: limit, keys: keys, passes: 1, rounds: 3,
 	})
 }
 

@@ -125,7 +125,7 @@ func (p *plan) control() {
 
 	t = p.lineUp("pacing", "% off 50,000 a second", ourBucket(tokenBucket, ""), inexact(oneRateLimiter))
 	line := func(limit policy) *scene {
-		return p.scene(scene{name: "a line at " + limit.String(), setup: setup{policy: limit, keys: 1}, rounds: 3})
+		return p.scene(scene{name: "a line at " + limit.String(), policy: limit, keys: 1, rounds: 3})
 	}
 	t.add("token bucket, burst 1", line(policy{50_000, time.Second, 1}), pacing, 0, atMost(1))
 	t.with(ourBucket(leakyBucket, "")).add("leaky bucket, capacity 1,000", line(policy{50_000, time.Second, 1000}), pacing, 0, atMost(1))
@@ -153,16 +153,16 @@ func (p *plan) scale() {
 
 func (p *plan) keyTypes() {
 	t := p.lineUp("key-types", "ns a check", field[:3]...)
-	addKeyType(p, t, "`uint64`", integerKeys, 1, 10_000)
-	addKeyType(p, t, "`netip.Addr`", addressKeys, 1, 10_000, million)
-	addKeyType(p, t, "struct", structKeys, 1, 10_000)
+	p.addKeyType(t, "`uint64`", integerKeys, 1, 10_000)
+	p.addKeyType(t, "`netip.Addr`", addressKeys, 1, 10_000, million)
+	p.addKeyType(t, "struct", structKeys, 1, 10_000)
 	t.with(oursWithBytes, field[1], field[2]).time("`BytesKey`, 10,000 keys", p.filled(10_000, roomy), load{})
 }
 
-func addKeyType[K comparable](p *plan, t lineUp, name string, keys keyType[K], counts ...int) {
+func (p *plan) addKeyType[K comparable](t lineUp, name string, keys keyType[K], counts ...int) {
 	t = t.with(ours(keys, tokenBucket, ""), rateInMutexMap(keys), rateInXsyncMap(keys))
 	for _, n := range counts {
-		s := p.scene(scene{name: name + ", " + keyCount(n), setup: setup{policy: roomy, keys: n}, passes: 1, live: true})
+		s := p.scene(scene{name: name + ", " + keyCount(n), policy: roomy, keys: n, passes: 1, live: true})
 		t.time(s.name, s, load{})
 	}
 }

@@ -60,7 +60,7 @@ func (p *plan) options(t pairs) {
 		}
 		t.swap(option.name+", 10,000 keys, all cores", p.filled(10_000, roomy), with, plain, load{goroutines: allCores}, option.targets...)
 	}
-	atCap := p.scene(scene{name: "at the cap", setup: setup{policy: roomy, keys: million, maxKeys: million / 4}, passes: 1, live: true})
+	atCap := p.scene(scene{name: "at the cap", policy: roomy, keys: million, maxKeys: million / 4, passes: 1, live: true})
 	for _, part := range []pattern{uniformOver("tracked keys", 0, 0.2), uniformOver("keys past it", 0.5, 1)} {
 		work := load{pattern: part}
 		t.addRow("at the key cap, "+part.name, []cell{atCap.timeOf(plain, work), p.filled(million, roomy).timeOf(plain, work)})

@@ -12,7 +12,7 @@ func (p *plan) inFlight() {
 	t := p.lineUp("in-flight", "ns to take a place and free it", ours(stringKeys, inFlight, ""), semaphoresInXsyncMap)
 	const call = "Reserve, Cancel"
 	for _, keys := range []int{1, 10_000} {
-		idle := p.scene(scene{name: keyCount(keys) + " with no place held", setup: setup{policy: roomy, keys: keys}})
+		idle := p.scene(scene{name: keyCount(keys) + " with no place held", policy: roomy, keys: keys})
 		t.time(keyCount(keys), idle, load{call: call}, faster(3))
 		t.time(keyCount(keys)+", all cores", idle, load{call: call, goroutines: allCores}, faster(3))
 	}

@@ -99,7 +99,7 @@ func (c *core) attempt(ctx context.Context, key string, w *waiter) (*bid, error)
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	bids := []bid{{terms: terms{cost: w.cost, maxWait: patience(ctx), booking: true, inLine: true}, owner: c, setting: c.setting.Load(), key: key}}
+	bids := []bid{{cost: w.cost, maxWait: patience(ctx), booking: true, inLine: true, owner: c, setting: c.setting.Load(), key: key}}
 	b := &bids[0]
 	// The reply is awaited even if ctx ends, so that an error has spent nothing.
 	decideAll(context.Background(), bids)

@@ -64,8 +64,7 @@ func (s story) family() family { return family{s.limit.Algorithm()} }
 func (s story) at(d time.Duration) story {
 	s.Helper()
 	require.LessOrEqual(s, time.Since(midnight), d, "the story is past that moment")
-	time.Sleep(time.Until(midnight.Add(d)))
-	synctest.Wait()
+	synctest.Sleep(time.Until(midnight.Add(d)))
 	return s
 }
 

@@ -29,14 +29,14 @@ func (c *Clients) Name(number uint32) string { return c.names[number] }
 func (c *Clients) number(who client) uint32 {
 	switch {
 	case who.addr.Is4():
-		return numberIn(c, c.byIPv4, who.addr.As4(), who)
+		return c.numberIn(c.byIPv4, who.addr.As4(), who)
 	case who.addr.Is6():
-		return numberIn(c, c.byIPv6, who.addr.As16(), who)
+		return c.numberIn(c.byIPv6, who.addr.As16(), who)
 	}
-	return numberIn(c, c.byName, who.name, who)
+	return c.numberIn(c.byName, who.name, who)
 }
 
-func numberIn[K comparable](c *Clients, numbers map[K]uint32, key K, who client) uint32 {
+func (c *Clients) numberIn[K comparable](numbers map[K]uint32, key K, who client) uint32 {
 	number, known := numbers[key]
 	if !known {
 		number = uint32(len(c.names))

@@ -191,7 +191,7 @@ type csvLayout struct {
 }
 
 func openCSV(clients, times []string) layout {
-	return &csvLayout{table: table{clients: clients, times: times}}
+	return &csvLayout{clients: clients, times: times}
 }
 
 func (c *csvLayout) split(line []byte) shape {
