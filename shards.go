@@ -131,14 +131,14 @@ func (s *shard) fingerprint(at slot) *atomics.Word {
 func (s *shard) probe(fp fingerprint) (at slot, found bool) {
 	index := s.home(fp)
 	for range s.groups {
-		g := &s.groups[index]
-		// The vacancy first, or the key could occupy an earlier slot unseen.
-		vacancy := g.occupied()
-		if i := g.likeliest(fp); g.fingerprints[i].Load() == fp {
-			return slotIn(index, i), true
+		// From the last slot, or the key could occupy one before the vacancy unseen.
+		f := &s.groups[index].fingerprints
+		f3, f2, f1, f0 := f[3].Load(), f[2].Load(), f[1].Load(), f[0].Load()
+		if min(f0^fp, f1^fp, f2^fp, f3^fp) == 0 { // one branch, where four would be mispredicted
+			return slotIn(index, bit(f1 == fp)+2*bit(f2 == fp)+3*bit(f3 == fp)), true
 		}
-		if vacancy < groupSize {
-			return slotIn(index, vacancy), false
+		if f3 == 0 {
+			return slotIn(index, bit(f0 != 0)+bit(f1 != 0)+bit(f2 != 0)), false
 		}
 		if index++; index == len(s.groups) {
 			index = 0
