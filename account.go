@@ -194,12 +194,8 @@ func (k *account) newRing(grants int) *ring {
 }
 
 func (k *account) lookAtSuccessor() {
-	v := &k.log
-	v.look(&k.successor.ring, k.frame)
-	v.expire(k.at())
-	// Grants of twice the present size would not overflow it, so it will seldom be copied for that.
-	grants, _ := unpackHints(v.hints.Load())
-	v.light = 2*v.grantedAfter(0)*int64(len(v.entries)) <= totalMask*int64(grants)
+	k.log.look(&k.successor.ring, k.frame)
+	k.log.expire(k.at())
 }
 
 // reset makes the key as good as new, under the same limit.

@@ -63,6 +63,13 @@ func (s *shard) cellPointer(at slot) *atomics.Pointer[cell] {
 	return &(*s.cells.Load())[at]
 }
 
+// giveCell moves a key from its slot's word to a cell, unless the word has changed
+// or a rebuild gets in between.
+func (s *shard) giveCell(at slot, word uint64, c *cell) bool {
+	pointer := s.cellPointer(at)
+	return s.word(at).CompareAndSwap(word, word|frozen) && pointer.CompareAndSwap(nil, c)
+}
+
 // cellOf returns some cell that a slot has had, or nil. It may be the marker retired,
 // whose frame is nil and so matches none.
 func (s *shard) cellOf(at slot) *cell {
@@ -171,13 +178,17 @@ func (k *account) toCell() *cell {
 	return c
 }
 
-// count adds a cell to a change, or with a sign of -1 takes it away.
-func (c *cell) count(in *change, sign int64) {
+func (c *cell) bytes() int64 {
 	bytes := int64(unsafe.Sizeof(*c)) + sizeOf(c.ring.entries) + c.ring.credits.Bytes() + c.aside.bytes()
 	if c.soleFrame {
 		bytes += int64(unsafe.Sizeof(*c.frame))
 	}
-	in.cellBytes += sign * bytes
+	return bytes
+}
+
+// count adds a cell to a change, or with a sign of -1 takes it away.
+func (c *cell) count(in *change, sign int64) {
+	in.cellBytes += sign * c.bytes()
 	if c.own {
 		in.owners += sign
 	} else {

@@ -53,7 +53,10 @@ func (c *core) allow(fp fingerprint, n int64) bool {
 	} else if moment := c.momentAt(now); f.expired(moment) {
 		return c.allowAny(fp, n)
 	} else if next, ok = f.meter.admit(word, f.at(moment), n); ok && next == 0 {
-		return c.finishSlowly(fp, verbAllow, n, verdict{}).allowed()
+		if held := c.startRing(fp, word); held != nil {
+			return c.finish(fp, verbAllow, n, c.skimRing(held, n)).allowed()
+		}
+		return c.allowAny(fp, n)
 	}
 	if !ok {
 		// A refusal needs no second look: it would have been one earlier too.
@@ -144,13 +147,13 @@ func (c *core) check(fp fingerprint, v verb, n int64, t *ticket) (result verdict
 			switch {
 			case held == nil || held.frame != f && !held.own:
 				return result
-			case held.pausedUntil > 0 && held.pausedUntil > c.now():
-				if v.terse() && n > 0 && held.next.Load() == nil {
-					return verdict{retryAfter: refusedIf(true), frame: held.frame}
-				}
-				return result
 			case held.ring.entries != nil && v.terse():
 				return c.skimRing(held, n)
+			case held.pausedUntil > 0 && held.pausedUntil > c.now():
+				if v.terse() {
+					return held.refuse(n)
+				}
+				return result
 			case held.ring.entries != nil:
 				return c.checkRing(held, v, n, t)
 			}
@@ -184,7 +187,12 @@ func (c *core) check(fp fingerprint, v verb, n int64, t *ticket) (result verdict
 		if next, ok = f.gcra.admitBy(word, refilled, n); !ok && f.gcra.mayBeAhead(word, refilled) {
 			return result
 		}
-	} else if next, ok = f.meter.admit(word, now, n); ok && next == 0 || f.places && v <= verbTake {
+	} else if next, ok = f.meter.admit(word, now, n); f.places && v <= verbTake {
+		return result
+	} else if ok && next == 0 && v != verbPeek {
+		if held := c.startRing(fp, word); held != nil {
+			return c.checkRing(held, v, n, t)
+		}
 		return result
 	}
 	switch {
@@ -216,6 +224,15 @@ func (c *core) check(fp fingerprint, v verb, n int64, t *ticket) (result verdict
 		result.remaining = f.bucket.room(next, now)
 	}
 	return result
+}
+
+// refuse is the terse answer of a cell that has just been found paused or full. It
+// holds unless the cell has been replaced.
+func (c *cell) refuse(n int64) verdict {
+	if c.next.Load() != nil || uint64(n-1) >= c.frame.quickBurst {
+		return verdict{}
+	}
+	return verdict{retryAfter: refusedIf(true), frame: c.frame}
 }
 
 // refusedIf returns the wait of an answer that is only a yes or a no.

@@ -4,6 +4,28 @@ import "time"
 
 // This file is the rest of check, for a key with a ring.
 
+// startRing moves a log's one grant from its key's word to a ring, which has room for
+// the next. It decides nothing, and returns nil unless the key is still that word.
+//
+// It finds the key again, since holding on to the slot would cost every other check.
+func (c *core) startRing(fp fingerprint, word uint64) *cell {
+	s := c.directory.Load().entry(fp).Load()
+	at, found := s.probe(fp)
+	if !found || s.word(at).Load() != word || s.planOf(at) != c.plan || s.frames[c.plan].log == nil {
+		return nil
+	}
+	s.cellOf(at) // early, so that its cache miss overlaps the allocation
+	f := s.frames[c.plan]
+	held := newRingCell(ringSize(2, f.log.count))
+	held.frame, held.plan, held.built = f, c.plan, max(s.built, f.made)
+	held.ring.fill([]grant{{stampOf(word), costBetween(0, word)}}, 0)
+	if !s.giveCell(at, word, held) {
+		return nil
+	}
+	c.cellBytes.Add(held.bytes())
+	return held
+}
+
 // serves reports whether a cost can be decided on a cell's ring as it stands. A credit
 // replaces the cell and leaves the ring unfrozen, so this must follow the reading of it.
 func (c *cell) serves(now, n int64) bool {
@@ -14,11 +36,12 @@ func (c *cell) serves(now, n int64) bool {
 // for the newest expired entry: any expired entry bounds what is held.
 func (c *core) skimRing(held *cell, n int64) verdict {
 	r, f := &held.ring, held.frame
+	if !r.light && r.fullUntil.Load() == 0 && held.pausedUntil == 0 {
+		return c.checkRing(held, verbAllow, n, nil) // which reads the clock itself
+	}
 	now := max(c.now(), held.built)
 	if at := now - f.base; at < r.fullUntil.Load() || now < held.pausedUntil {
-		if held.next.Load() == nil && uint64(n-1) < f.quickBurst {
-			return verdict{retryAfter: refusedIf(true), frame: f}
-		}
+		return held.refuse(n)
 	} else if r.light {
 		last, expired := unpackHints(r.hints.Load())
 		start := r.after(last, 1)

@@ -103,13 +103,24 @@ func cellChanges(limit limitMaker) []race {
 
 // ringChanges give a sliding log a ring, append to it, replace it or credit it.
 func ringChanges(limit limitMaker) []race {
-	var do acts
+	do, other := acts{}, acts{plan: 1}
 	next := do.tick(time.Millisecond)
 	grants := func(n int) plot { return slices.Repeat(plot{do.take(keyA), next}, n) }
 	return []race{{
 		name:    "second grant",
 		setUp:   grants(1),
 		callers: []plot{{do.take(keyA), do.usage(keyA)}},
+		shows:   []raceEvent{newCell},
+	}, {
+		name:    "second grant, for a yes or a no",
+		setUp:   grants(1),
+		callers: []plot{{do.allow(keyA)}},
+		shows:   []raceEvent{newCell},
+	}, {
+		name:    "second grant under another plan",
+		plans:   []ab.Limit{limit(4, 2*racePeriod)},
+		setUp:   plot{other.take(keyA), next},
+		callers: []plot{{other.take(keyA), do.tick(racePeriod), do.usage(keyA)}},
 		shows:   []raceEvent{newCell},
 	}, {
 		name:    "append",
@@ -189,6 +200,12 @@ func skimRaces(limit limitMaker) (races []race) {
 		callers: []plot{{allowN(600_000), allowN(400_000)}, {do.allow(keyA), allowN(400_000)}},
 		shows:   []raceEvent{newCell, lostCell},
 	}, race{
+		name:    "ring appended to under a peek",
+		limit:   limit(3, racePeriod),
+		setUp:   slices.Concat(grants(1), plot{do.tick(raceHalf)}, grants(1)),
+		callers: []plot{{do.peek(keyA)}, {do.take(keyA), do.tick(raceHalf)}},
+		shows:   []raceEvent{retried},
+	}, race{
 		name:    "clock read before others append",
 		limit:   limit(4, racePeriod),
 		setUp:   grants(2),
@@ -211,6 +228,11 @@ func cellRaces(limit limitMaker) []race {
 		setUp:   plot{do.take(keyA)},
 		callers: []plot{{do.ownLimit(keyA, larger), do.rebuild}, {do.charge(keyA)}},
 		shows:   []raceEvent{lostGain},
+	}, {
+		name:    "pause ended in a cell that a rebuild has copied",
+		setUp:   plot{do.pause(keyA, raceHalf)},
+		callers: []plot{{do.reset(keyA), do.allow(keyA)}, {do.rebuild}},
+		shows:   []raceEvent{newCell},
 	}, {
 		name:    "cell used under a stalled rebuild",
 		setUp:   plot{do.take(keyA), do.pause(keyA, time.Second)},

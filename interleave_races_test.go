@@ -307,6 +307,11 @@ func shardRaces(limit limitMaker) []race {
 		callers:     []plot{{do.take(keyA)}, {do.take(keyB)}, {do.take(keyA)}},
 		shows:       []raceEvent{grown, lostRebuild},
 	}, {
+		name:        "home group filled under a probe",
+		preemptions: 1,
+		callers:     []plot{{do.take(keyA)}, {do.drain(keyA), do.others(3)}},
+		shows:       []raceEvent{retried},
+	}, {
 		name:    "growth under a batch",
 		setUp:   plot{do.take(keyA), do.fill(keys.colliding, 0)},
 		callers: []plot{{do.allowEach(keyA, keyB, keyA)}, {do.take(keyC)}},

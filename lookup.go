@@ -181,10 +181,10 @@ func (t *table) write(l *lookup, k *account) outcome {
 		l.change.keys = int64(bit(l.seen == 0))
 		return doneIf(l.word.CompareAndSwap(l.seen, k.word))
 	}
-	c, pointer := k.toCell(), s.cellPointer(l.slot)
+	c := k.toCell()
 	l.change.keys = -int64(bit(l.seen != 0))
 	c.count(&l.change, 1)
-	return doneIf(l.word.CompareAndSwap(l.seen, l.seen|frozen) && pointer.CompareAndSwap(nil, c))
+	return doneIf(s.giveCell(l.slot, l.seen, c))
 }
 
 // insert is write for a new key that is a word, in an open shard that has room.

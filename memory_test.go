@@ -119,6 +119,22 @@ func TestChecksOfAKnownKeyDoNotAllocate(t *testing.T) {
 	})
 }
 
+func TestOnlyASecondGrantGivesALogARing(t *testing.T) {
+	clock := newManualClock()
+	l := limiterOf[string](t, ab.SlidingLog(3, time.Hour), clock.option())
+	require.True(t, l.Allow("key"))
+	asAWord := l.Stats().Bytes
+
+	clock.advance(time.Minute)
+	require.True(t, l.Peek("key", 2).Allowed)
+	require.False(t, l.Take("key", 3).Allowed)
+	require.Equal(t, asAWord, l.Stats().Bytes)
+
+	require.True(t, l.AllowN("key", 2))
+	require.Greater(t, l.Stats().Bytes, asAWord)
+	require.Equal(t, 59*time.Minute, l.Peek("key", 1).RetryAfter, "the first grant keeps its time")
+}
+
 func TestCancelOnALongLogCopiesNothing(t *testing.T) {
 	const grants, rounds = 100_000, 200
 	clock := newManualClock()

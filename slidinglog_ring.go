@@ -82,7 +82,14 @@ func (r *ring) fill(grants []grant, base int64) {
 		total += g.cost
 		r.entries[1+i].Init(logEntry(g.micros-base/microsecond, total))
 	}
-	r.hints.Init(packHints(uint(len(grants)), 0))
+	r.filledTo(len(grants))
+}
+
+// filledTo completes a new ring, given the index of its newest entry.
+func (r *ring) filledTo(newest int) {
+	r.hints.Init(packHints(uint(newest), 0))
+	// Grants of twice the present size would not overflow it, so it will seldom be copied for that.
+	r.light = 2*costBetween(0, r.entries[newest].Load())*int64(len(r.entries)) <= totalMask*int64(newest)
 }
 
 // A view is a ring as it stood at one moment. It holds for as long as the append
@@ -238,7 +245,7 @@ func (v *view) copyTo(r *ring, entry uint64) {
 		r.entries[n].Init(recount(v.entry(n)))
 	}
 	r.entries[live+1].Init(recount(entry))
-	r.hints.Init(packHints(uint(live+1), 0))
+	r.filledTo(live + 1)
 }
 
 // grants appends what is in the window to dst, oldest first, one for each microsecond.
