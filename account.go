@@ -174,14 +174,15 @@ func (k *account) grants(dst []grant) []grant {
 }
 
 // setGrants replaces a sliding log's spending with those of some grants that count.
+// A key that has needed a ring keeps one for a lone grant, ready for the next.
 func (k *account) setGrants(grants []grant) {
-	f := k.frame
+	f, hadRing := k.frame, k.log.ring != nil
 	age := func(g grant) int64 { return k.now - g.micros*microsecond }
 	grants = slices.DeleteFunc(grants, func(g grant) bool { return g.cost <= 0 || age(g) >= int64(f.metered.per) })
 	k.word, k.log, k.successor = emptyLog, view{}, nil
-	if len(grants) == 1 {
+	if len(grants) == 1 && !hadRing {
 		k.word = f.pack(balance{current: uint64(grants[0].cost), age: age(grants[0])}, k.now)
-	} else if len(grants) > 1 {
+	} else if len(grants) > 0 {
 		k.newRing(len(grants)).fill(grants, f.base)
 		k.lookAtSuccessor()
 	}
