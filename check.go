@@ -269,6 +269,19 @@ func (c *core) cancel(fp fingerprint, t *ticket, n int64) {
 	c.apply(fp, &request{verb: verbCancel, cost: n, ticket: *t}, new(answer))
 }
 
+// charge spends n, whether or not it fits. Its own part is a word that stays one.
+func (c *core) charge(fp fingerprint, n int64) {
+	if n <= 0 {
+		return
+	}
+	if at, word, f := c.directory.Load().entry(fp).Load().wordOf(fp, c.plan); f != nil && f.log == nil && !f.limit.isGate() {
+		if now := c.nowFor(f, word, f.made); !f.expired(now) && at.CompareAndSwap(word, f.meter.charge(word, now-f.base, f.unitsOf(n))) {
+			return
+		}
+	}
+	c.apply(fp, &request{verb: verbCharge, cost: n}, new(answer))
+}
+
 // isPaused reports whether a key is sure to be paused.
 func (c *core) isPaused(fp fingerprint) bool {
 	held := c.current(fp).findCell(fp)

@@ -117,12 +117,6 @@ func (c *core) update(fp fingerprint, q *request) (a answer) {
 	return a
 }
 
-func (c *core) charge(fp fingerprint, n int64) {
-	if n > 0 {
-		c.apply(fp, &request{verb: verbCharge, cost: n}, new(answer))
-	}
-}
-
 func (c *core) refund(fp fingerprint, n int64) {
 	if n > 0 {
 		c.update(fp, &request{verb: verbRefund, cost: n})
