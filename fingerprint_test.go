@@ -16,7 +16,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	ab "github.com/atomicbucket/atomicbucket"
-	"github.com/atomicbucket/atomicbucket/internal/keybytes"
 )
 
 var oncePerDay = ab.TokenBucket(1, day, 1)
@@ -103,9 +102,6 @@ func TestBytesKeyIsTheStringKeyAtAnyLength(t *testing.T) {
 
 // A key that escaped would move the buffer that it is made in to the heap.
 func TestKeysDoNotEscape(t *testing.T) {
-	if keybytes.ComparableReflects {
-		t.Skip("under the purego tag, hash/maphash makes keys escape")
-	}
 	type route struct{ user, path string }
 	ctx := context.Background()
 	forBothHashes(t, func(t *testing.T, opts ...ab.Option) {

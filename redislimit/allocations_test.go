@@ -1,7 +1,3 @@
-// Under purego, hash/maphash itself allocates.
-
-//go:build !purego
-
 package redislimit_test
 
 import (

@@ -55,7 +55,7 @@ func (sum uint128) plus(factor uint128, word uint64) uint128 {
 func NewHasher[K comparable]() Hasher[K] {
 	h := Hasher[K]{Seed: maphash.MakeSeed(), salt: rand.Uint64()}
 	switch layout, err := LayoutOf[K](); {
-	case doubt(reflect.TypeFor[K]()) < tooMuchDoubt && !ComparableReflects:
+	case doubt(reflect.TypeFor[K]()) < tooMuchDoubt:
 		h.method = plain
 	case err != nil:
 		h.method = byReflection

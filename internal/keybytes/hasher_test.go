@@ -110,7 +110,7 @@ func TestCommonKeysArePlain(t *testing.T) {
 		Kind int
 	}
 	strs, routes := NewHasher[string](), NewHasher[route]()
-	require.Equal(t, !ComparableReflects, strs.Plain() && routes.Plain())
+	require.True(t, strs.Plain() && routes.Plain())
 }
 
 // The table picks a shard by a hash's top bits, and a slot by lower ones.
@@ -131,9 +131,6 @@ func TestNeighbouringAddressesSpreadEvenly(t *testing.T) {
 }
 
 func TestHashingAnInterfaceDoesNotAllocate(t *testing.T) {
-	if ComparableReflects {
-		t.Skip("under the purego tag, hash/maphash makes keys escape")
-	}
 	h, key := NewHasher[any](), any([2]any{"a", netip.MustParseAddrPort("[fe80::1%one]:80")})
 	require.Zero(t, testing.AllocsPerRun(10, func() { h.Sum(key) }))
 }

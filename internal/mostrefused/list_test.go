@@ -9,8 +9,6 @@ import (
 	"unsafe"
 
 	"github.com/stretchr/testify/require"
-
-	"github.com/atomicbucket/atomicbucket/internal/keybytes"
 )
 
 // fingerprintOf is splitmix64, so that tests put keys in the same slots each time.
@@ -154,9 +152,7 @@ func TestAKeyOnTheStackStaysThere(t *testing.T) {
 		clear(buf[:])
 	})
 	require.Equal(t, [2]string{"12345", "12345"}, l.Top(0)[0].Key)
-	if !keybytes.ComparableReflects {
-		require.Zero(t, allocs)
-	}
+	require.Zero(t, allocs)
 }
 
 func BenchmarkRefusal(b *testing.B) {
