@@ -16,13 +16,13 @@ var floor = inexact(newContender("floor", stringKeys, func(setup) (adapter[strin
 	words, seed := new([size]atomic.Uint64), maphash.MakeSeed()
 	if system := clock.New(nil); !system.Counting() {
 		return detailed(func(key string) bool {
-			word := &words[maphash.String(seed, key)%size]
+			word := &words[maphash.Comparable(seed, key)%size]
 			word.CompareAndSwap(word.Load(), uint64(system.Now()))
 			return true
 		}), nil
 	}
 	return detailed(func(key string) bool {
-		word := &words[maphash.String(seed, key)%size]
+		word := &words[maphash.Comparable(seed, key)%size]
 		word.CompareAndSwap(word.Load(), clock.Cycles())
 		return true
 	}), nil
@@ -36,7 +36,7 @@ var lossy = inexact(newContender("lossy", stringKeys, func(s setup) (adapter[str
 	seed, epoch, interval := maphash.MakeSeed(), time.Now(), int64(s.interval())
 	fillTime := interval * int64(s.burst)
 	return detailed(func(key string) bool {
-		word, now := &fullAt[maphash.String(seed, key)%size], int64(time.Since(epoch))
+		word, now := &fullAt[maphash.Comparable(seed, key)%size], int64(time.Since(epoch))
 		for {
 			old := word.Load()
 			next := max(old, now) + interval

@@ -23,7 +23,7 @@ var (
 
 	requests   = flag.Int("requests", usualRequests, "requests in a measurement; more make a fuller profile")
 	quick      = flag.Bool("quick", false, "one round of half the requests, without the rows of over 1,000,000 keys")
-	rounds     = flag.Int("rounds", 0, "rounds to take the median of (default 5, and fewer for many keys)")
+	rounds     = flag.Int("rounds", 0, "rounds to take the median of (default 15, and fewer for many keys)")
 	list       = flag.Bool("list", false, "print the names of the rows, and measure nothing")
 	write      = flag.Bool("write", false, "rewrite the tables and the chart in docs/")
 	cpuProfile = flag.String("cpuprofile", "", "write a CPU profile to `file`; pprof's -tagfocus=timed leaves out the set-up")

@@ -59,9 +59,9 @@ func (p *plan) scene(s scene) *scene {
 	case s.keys > million:
 		s.rounds = 1
 	case s.keys > sharedAbove:
-		s.rounds = 3
-	default:
 		s.rounds = 5
+	default:
+		s.rounds = 15
 	}
 	p.scenes = append(p.scenes, &s)
 	return &s

@@ -48,8 +48,8 @@ func (p *plan) slidingLog(longest int) {
 		rounds      int // more where a round is so short that one stall doubles it
 	}{
 		{10, 10_000, 100_000, time.Millisecond, 15},
-		{1000, 1000, 1000, time.Millisecond, 3},
-		{million, 1, 1, 4 * time.Millisecond, 3},
+		{1000, 1000, 1000, time.Millisecond, 7},
+		{million, 1, 1, 4 * time.Millisecond, 7},
 	} {
 		name := func(state string, keys int) string {
 			return fmt.Sprintf("count %s, %s, %s", humanize.Comma(int64(log.count)), keyCount(keys), state)

@@ -15,7 +15,7 @@ import (
 const page = "docs/http.md"
 
 func main() {
-	rounds := flag.Int("rounds", 11, "measurements of each contender, of which the median is shown")
+	rounds := flag.Int("rounds", 21, "measurements of each contender, of which the median is shown")
 	requests := flag.Int("requests", 20_000, "requests in each measurement")
 	write := flag.Bool("write", false, "put the table in "+page+"; run it from the repository's root")
 	flag.Parse()
