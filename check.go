@@ -18,7 +18,7 @@ func (c *core) allow(fp fingerprint, n int64) bool {
 	g, i := &s.groups[index], uint(0)
 	if !s.sparse || g.fingerprints[0].Load() != fp {
 		if i = g.likeliest(fp); g.fingerprints[i].Load() != fp {
-			return c.allowAny(fp, n)
+			return c.allowAway(s, fp, n)
 		}
 	}
 	f := s.quick
@@ -81,6 +81,14 @@ func (c *core) refuse(fp fingerprint, n int64, noise uint64) bool {
 	return false
 }
 
+// allowAway is allow for a key that is not in its home group, and so may be new.
+func (c *core) allowAway(s *shard, fp fingerprint, n int64) bool {
+	if where, found := s.probe(fp); !found {
+		return c.finish(fp, verbAllow, n, c.checkNew(s, where, fp, verbAllow, n, nil)).allowed()
+	}
+	return c.allowAny(fp, n)
+}
+
 func (c *core) allowAny(fp fingerprint, n int64) bool {
 	return c.finish(fp, verbAllow, n, c.check(fp, verbAllow, n, nil)).allowed()
 }
@@ -127,56 +135,55 @@ func (c *core) decideSlowly(fp fingerprint, v verb, n int64) verdict {
 func (c *core) check(fp fingerprint, v verb, n int64, t *ticket) (result verdict) {
 	s := c.directory.Load().entry(fp).Load()
 	index := s.home(fp)
-	g, where, found := &s.groups[index], slotIn(index, 0), true
-	if s.tags != nil {
-		s.tags[index].Load() // early, so that its cache miss overlaps the group's
-	}
+	g, i := &s.groups[index], uint(0)
 	if !s.sparse || g.fingerprints[0].Load() != fp {
-		i := g.likeliest(fp)
-		if where = slotIn(index, i); g.fingerprints[i].Load() != fp {
-			where, found = s.probe(fp)
+		if i = g.likeliest(fp); g.fingerprints[i].Load() != fp {
+			where, found := s.probe(fp)
+			if !found {
+				return c.checkNew(s, where, fp, v, n, t)
+			}
+			index, i = int(where/groupSize), uint(where)
+			g = &s.groups[index]
 		}
 	}
-	if int(c.plan) >= len(s.frames) || !found && (where == noSlot || s.overflow != nil || !v.spends()) {
+	if int(c.plan) >= len(s.frames) {
 		return result
 	}
-	f, at, word, earliest := s.frames[c.plan], s.word(where), uint64(0), s.built
-	if found {
-		if word = at.Load(); word&frozen != 0 {
-			held := s.cellOf(where)
-			switch {
-			case held == nil || held.frame != f && !held.own:
-				return result
-			case held.ring.entries != nil && v.terse():
-				return c.skimRing(held, n)
-			case held.pausedUntil > 0 && held.pausedUntil > c.now():
-				if v.terse() {
-					return held.refuse(n)
-				}
-				return result
-			case held.ring.entries != nil:
-				return c.checkRing(held, v, n, t)
+	i %= groupSize
+	f, at, earliest := s.frames[c.plan], &g.words[i], s.built
+	word := at.Load()
+	if word&frozen != 0 {
+		held := s.cellOf(slotIn(index, i))
+		switch {
+		case held == nil || held.frame != f && !held.own:
+			return result
+		case held.ring.entries != nil && v.terse():
+			return c.skimRing(held, n)
+		case held.pausedUntil > 0 && held.pausedUntil > c.now():
+			if v.terse() {
+				return held.refuse(n)
 			}
-			f, at, word, earliest = held.frame, &held.word, held.word.Load(), held.built
-		} else if s.planOf(where) != c.plan {
 			return result
+		case held.ring.entries != nil:
+			return c.checkRing(held, v, n, t)
 		}
-		if int64(word) <= 0 {
-			return result
-		}
+		f, at, word, earliest = held.frame, &held.word, held.word.Load(), held.built
+	} else if s.tags != nil && tagAt(s.tags[index].Load(), i) != c.plan+1 {
+		return result
+	}
+	if int64(word) <= 0 {
+		return result
 	}
 
 	// After the word, as in read. This is c.now, less its call where possible.
 	now, ok := earliest, false
-	if !f.places || !found { // time does not change what is in flight
-		if c.clock.Counting() {
-			now, ok = c.clock.At(clock.Cycles())
-		}
-		if ok {
-			now = c.momentAt(now)
-		} else {
-			now = c.now()
-		}
+	if f.quick {
+		now, ok = c.clock.At(clock.Cycles())
+	}
+	if ok {
+		now = c.momentAt(now)
+	} else if !f.places { // time does not change what is in flight
+		now = c.now()
 	}
 	if now = max(now, earliest) - f.base; uint64(n-1) >= f.quickBurst || now >= f.span {
 		return result
@@ -197,11 +204,7 @@ func (c *core) check(fp fingerprint, v verb, n int64, t *ticket) (result verdict
 	}
 	switch {
 	case ok && v != verbPeek:
-		if !found {
-			if !c.insert(s, where, fp, c.plan, next) {
-				return result
-			}
-		} else if !at.CompareAndSwap(word, next) {
+		if !at.CompareAndSwap(word, next) {
 			backOff(0)
 			return result
 		}
@@ -222,6 +225,32 @@ func (c *core) check(fp fingerprint, v verb, n int64, t *ticket) (result verdict
 		result.retryAfter = max(f.meter.wait(word, now, 0, n), 1)
 	} else if v == verbBook && f.bucket != nil && f.bucket.strict() {
 		result.remaining = f.bucket.room(next, now)
+	}
+	return result
+}
+
+// checkNew is check for a key that has no slot.
+func (c *core) checkNew(s *shard, vacancy slot, fp fingerprint, v verb, n int64, t *ticket) (result verdict) {
+	if vacancy == noSlot || s.overflow != nil || !v.spends() || int(c.plan) >= len(s.frames) {
+		return result
+	}
+	f, now := s.frames[c.plan], max(c.now(), s.built)
+	if uint64(n-1) >= f.quickBurst || f.expired(now) || f.places && v <= verbTake {
+		return result
+	}
+	at := now - f.base
+	word, ok := f.meter.admit(0, at, n)
+	if !ok || !c.insert(s, vacancy, fp, c.plan, word) {
+		return result
+	}
+	if t != nil {
+		*t = ticket{f, word, now, n}
+	}
+	if result.frame = f; !v.terse() {
+		result.remaining, result.resetAfter = f.meter.status(word, at)
+		if v == verbBook && f.bucket != nil && f.bucket.strict() {
+			result.remaining = f.bucket.room(word, at)
+		}
 	}
 	return result
 }
