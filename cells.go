@@ -79,6 +79,16 @@ func (s *shard) cellOf(at slot) *cell {
 	return nil
 }
 
+// cellIn is cellOf for a group's ith slot. It first touches the group's pointers, which
+// need not wait for i, so that their cache miss overlaps the group's own.
+func (s *shard) cellIn(group int, i uint) *cell {
+	if cells := s.cells.Load(); cells != nil {
+		(*cells)[group*groupSize].Load()
+		return (*cells)[group*groupSize+int(i)].Load()
+	}
+	return nil
+}
+
 // findCell is cellOf, for a key.
 func (s *shard) findCell(fp fingerprint) *cell {
 	if at, found := s.probe(fp); found {

@@ -33,8 +33,7 @@ func (c *core) allow(fp fingerprint, n int64) bool {
 	at := &g.words[i%groupSize]
 	word := at.Load() // before the clock, as in read
 	if int64(word) <= 0 {
-		s.cellOf(slotIn(index, 0)) // which need not wait for i, so its cache miss overlaps the group's
-		if held := s.cellOf(slotIn(index, i)); held != nil && held.frame == f && held.ring.entries != nil {
+		if held := s.cellIn(index, i); held != nil && held.frame == f && held.ring.entries != nil {
 			return c.finish(fp, verbAllow, n, c.skimRing(held, n)).allowed()
 		}
 		return c.allowAny(fp, n)
@@ -153,7 +152,7 @@ func (c *core) check(fp fingerprint, v verb, n int64, t *ticket) (result verdict
 	f, at, earliest := s.frames[c.plan], &g.words[i], s.built
 	word := at.Load()
 	if word&frozen != 0 {
-		held := s.cellOf(slotIn(index, i))
+		held := s.cellIn(index, i)
 		switch {
 		case held == nil || held.frame != f && !held.own:
 			return result
