@@ -3,94 +3,11 @@ package atomicbucket
 import (
 	"time"
 
-	"github.com/atomicbucket/atomicbucket/internal/atomics"
 	"github.com/atomicbucket/atomicbucket/internal/clock"
 )
 
-// This file is the usual case of apply: a plain cost to a key that has a state,
-// with nobody in the way. Whatever else it meets, it leaves to apply.
-
-// allow is AllowN. Its own part is a key in its home group. Every instruction there
-// shows in the benchmarks, so under a gcra all that it calls is small enough to be inlined.
-func (c *core) allow(fp fingerprint, n int64) bool {
-	s := c.directory.Load().entry(fp).Load()
-	index := s.home(fp)
-	g, i := &s.groups[index], uint(0)
-	if !s.sparse || g.fingerprints[0].Load() != fp {
-		if i = g.likeliest(fp); g.fingerprints[i].Load() != fp {
-			return c.allowAway(s, fp, n)
-		}
-	}
-	f := s.quick
-	if f == nil || c.plan != 0 {
-		if s.tags == nil || tagAt(s.tags[index].Load(), i) != c.plan+1 {
-			return c.allowAny(fp, n)
-		}
-		if f = s.frames[c.plan]; !f.quick {
-			return c.allowAny(fp, n)
-		}
-	}
-	at := &g.words[i%groupSize]
-	word := at.Load() // before the clock, as in read
-	if int64(word) <= 0 {
-		if held := s.cellIn(index, i); held != nil && held.frame == f && held.ring.entries != nil {
-			return c.finish(fp, verbAllow, n, c.skimRing(held, n)).allowed()
-		}
-		return c.allowAny(fp, n)
-	}
-	now, ok := c.clock.At(clock.Cycles())
-	if !ok || uint64(n-1) >= f.quickBurst || uint64(now-f.base) >= uint64(f.span) && !f.onWall {
-		return c.allowAny(fp, n)
-	}
-
-	var next uint64
-	if f.isGCRA {
-		refilled := f.gcra.now(now - f.base)
-		if next, ok = f.gcra.admitBy(word, refilled, n); !ok && f.gcra.mayBeAhead(word, refilled) {
-			return c.allowAny(fp, n)
-		}
-	} else if moment := c.momentAt(now); f.expired(moment) {
-		return c.allowAny(fp, n)
-	} else if next, ok = f.meter.admit(word, f.at(moment), n); ok && next == 0 {
-		if held := c.startRing(fp, word); held != nil {
-			return c.finish(fp, verbAllow, n, c.skimRing(held, n)).allowed()
-		}
-		return c.allowAny(fp, n)
-	}
-	if !ok {
-		// A refusal needs no second look: it would have been one earlier too.
-		return c.watchesRefusals && c.refuse(fp, n, uint64(now))
-	}
-	if !at.CompareAndSwap(word, next) {
-		backOff(0)
-		return c.allowAny(fp, n)
-	}
-	c.tally.count(true)
-	return true
-}
-
-// refuse is note for allow, which has a number at hand to sample by.
-func (c *core) refuse(fp fingerprint, n int64, noise uint64) bool {
-	if c.lockout > 0 {
-		return c.allowAny(fp, n)
-	}
-	if c.tally.count(false); c.refusals != nil && c.refusals.SampledBy(noise) {
-		c.refusals.Count(fp, c.now())
-	}
-	return false
-}
-
-// allowAway is allow for a key that is not in its home group, and so may be new.
-func (c *core) allowAway(s *shard, fp fingerprint, n int64) bool {
-	if where, found := s.probe(fp); !found {
-		return c.finish(fp, verbAllow, n, c.checkNew(s, where, fp, verbAllow, n, nil)).allowed()
-	}
-	return c.allowAny(fp, n)
-}
-
-func (c *core) allowAny(fp fingerprint, n int64) bool {
-	return c.finish(fp, verbAllow, n, c.check(fp, verbAllow, n, nil)).allowed()
-}
+// This file is the usual case of apply: a plain cost to one key, with nobody in the
+// way. Whatever else it meets, it leaves to apply.
 
 // judge is Take or Peek.
 func (c *core) judge(fp fingerprint, v verb, n int64) verdict {
@@ -265,50 +182,6 @@ func (c *cell) refuse(n int64) verdict {
 
 // refusedIf returns the wait of an answer that is only a yes or a no.
 func refusedIf(refused bool) time.Duration { return time.Duration(bit(refused)) }
-
-// wordOf returns where a key's word is, and its frame, if it is no more than a word under a plan.
-func (s *shard) wordOf(fp fingerprint, plan planID) (at *atomics.Word, word uint64, f *frame) {
-	where, found := s.probe(fp)
-	if !found {
-		return nil, 0, nil
-	}
-	at = s.word(where)
-	if word = at.Load(); int64(word) > 0 && s.planOf(where) == plan {
-		f = s.frames[plan]
-	}
-	return at, word, f
-}
-
-// cancel gives back up to n of a ticket. Its own part is a key that is a word in the
-// ticket's frame. One in a shard that has been replaced is frozen, and so is not.
-func (c *core) cancel(fp fingerprint, t *ticket, n int64) {
-	if at, word, f := c.directory.Load().entry(fp).Load().wordOf(fp, c.plan); f == t.frame {
-		if f.places { // neither time nor other tickets change what comes back
-			if at.CompareAndSwap(word, f.meter.giveBack(word, 0, 0, uint64(n))) {
-				return
-			}
-		} else if now := c.nowFor(f, word, f.made); !f.expired(now) && !t.mustStay(n, f, word, now) {
-			own, grantedAt := t.backlog(f, now)
-			if at.CompareAndSwap(word, f.meter.giveBack(word, now-f.base, grantedAt-f.base, min(own, uint64(n)*f.token))) {
-				return
-			}
-		}
-	}
-	c.apply(fp, &request{verb: verbCancel, cost: n, ticket: *t}, new(answer))
-}
-
-// charge spends n, whether or not it fits. Its own part is a word that stays one.
-func (c *core) charge(fp fingerprint, n int64) {
-	if n <= 0 {
-		return
-	}
-	if at, word, f := c.directory.Load().entry(fp).Load().wordOf(fp, c.plan); f != nil && f.log == nil && !f.limit.isGate() {
-		if now := c.nowFor(f, word, f.made); !f.expired(now) && at.CompareAndSwap(word, f.meter.charge(word, now-f.base, f.unitsOf(n))) {
-			return
-		}
-	}
-	c.apply(fp, &request{verb: verbCharge, cost: n}, new(answer))
-}
 
 // isPaused reports whether a key is sure to be paused.
 func (c *core) isPaused(fp fingerprint) bool {
