@@ -68,6 +68,20 @@ func TestWindowNumbersNeverWrap(t *testing.T) {
 	})
 }
 
+// The key is still a word, on a time base that has run out.
+func TestAChargeAfterALongSilenceCounts(t *testing.T) {
+	forFamilies(t, allFamilies, func(t *testing.T, f family) {
+		clock := newManualClock()
+		b := bucketOf(t, f.limit(1_000_000, ms), clock.option())
+		require.True(t, b.Allow())
+		clock.advance(100 * year)
+		b.Charge(1_000_000)
+		require.False(t, b.Allow())
+		clock.advance(2 * ms)
+		require.True(t, b.Allow())
+	})
+}
+
 func TestWindowsAreAlignedToTheUnixEpoch(t *testing.T) {
 	for _, start := range []string{"1969-12-31T23:15:00Z", "0001-01-01T23:15:00Z", "2031-05-05T04:45:00+05:30", "2500-01-01T23:15:00Z"} {
 		now, err := time.Parse(time.RFC3339, start)
