@@ -240,7 +240,7 @@ const (
 func (t *table) newShard(b blueprint, entries []entry, grown bool) *shard {
 	s := &shard{blueprint: b}
 	built, full := builtLoad, fullLoad
-	if grown {
+	if grown && len(b.frames) == 1 { // with plans, the tags use up the margin
 		built = grownLoad
 	}
 	if len(entries)<<b.depth < smallTable {
