@@ -77,7 +77,7 @@ func (k *account) idleAt() int64 {
 
 // fitsAWord reports whether the key could do without a cell.
 func (k *account) fitsAWord() bool {
-	return !k.own && k.log.ring == nil && !k.paused() && k.aside.idleAt() <= k.now
+	return !k.own && (k.log.ring == nil || k.log.live() <= 1) && !k.paused() && k.aside.idleAt() <= k.now
 }
 
 // spend counts a cost that fits, and returns the word of its ticket.
@@ -174,7 +174,7 @@ func (k *account) grants(dst []grant) []grant {
 }
 
 // setGrants replaces a sliding log's spending with those of some grants that count.
-// A key that has needed a ring keeps one for a lone grant, ready for the next.
+// A key that has needed a ring keeps one for a lone grant, until it is next rebuilt.
 func (k *account) setGrants(grants []grant) {
 	f, hadRing := k.frame, k.log.ring != nil
 	age := func(g grant) int64 { return k.now - g.micros*microsecond }

@@ -200,6 +200,13 @@ func skimRaces(limit limitMaker) (races []race) {
 		callers: []plot{{allowN(600_000), allowN(400_000)}, {do.allow(keyA), allowN(400_000)}},
 		shows:   []raceEvent{newCell, lostCell},
 	}, race{
+		name:    "ring with one grant turned back into a word",
+		limit:   limit(3, racePeriod),
+		setUp:   slices.Concat(grants(1), plot{do.tick(raceHalf), do.reserve(keyA), do.tick(raceHalf)}),
+		callers: []plot{{do.allow(keyA), do.cancel(keyA)}, {do.sweep, do.take(keyA)}},
+		then:    plot{do.tick(raceHalf), do.usage(keyA)},
+		shows:   []raceEvent{lostRebuild},
+	}, race{
 		name:    "ring appended to under a peek",
 		limit:   limit(3, racePeriod),
 		setUp:   slices.Concat(grants(1), plot{do.tick(raceHalf)}, grants(1)),

@@ -135,6 +135,30 @@ func TestOnlyASecondGrantGivesALogARing(t *testing.T) {
 	require.Equal(t, 59*time.Minute, l.Peek("key", 1).RetryAfter, "the first grant keeps its time")
 }
 
+func TestASweepTurnsARingWithOneGrantBackIntoAWord(t *testing.T) {
+	for name, c := range map[string]struct {
+		dropOne func(*manualClock, *ab.Reservation)
+		wait    time.Duration // for the grant that is left
+	}{
+		"cancelled": {func(_ *manualClock, second *ab.Reservation) { second.Cancel() }, 59 * time.Minute},
+		"expired":   {func(clock *manualClock, _ *ab.Reservation) { clock.advance(59 * time.Minute) }, time.Minute},
+	} {
+		clock := newManualClock()
+		l := limiterOf[string](t, ab.SlidingLog(5, time.Hour), clock.option())
+		require.True(t, l.AllowN("key", 2))
+		asAWord := l.Stats().Bytes
+		clock.advance(time.Minute)
+		c.dropOne(clock, l.Reserve("key", 2, 0))
+		require.Greater(t, l.Stats().Bytes, asAWord, name)
+
+		l.Sweep()
+		require.Equal(t, asAWord, l.Stats().Bytes, name)
+		d := l.Peek("key", 4)
+		require.EqualValues(t, 3, d.Remaining, name)
+		require.Equal(t, c.wait, d.RetryAfter, name)
+	}
+}
+
 func TestCancelOnALongLogCopiesNothing(t *testing.T) {
 	const grants, rounds = 100_000, 200
 	clock := newManualClock()

@@ -149,7 +149,7 @@ func (k *account) toEntry(fp fingerprint, frames []*frame, in *change) entry {
 		k.move(frames[k.plan])
 		if k.fitsAWord() && k.frame == frames[k.plan] {
 			in.keys++
-			return entry{fp: fp, word: cmp.Or(k.word, k.frame.pack(balance{}, k.now)), plan: k.plan}
+			return entry{fp: fp, word: cmp.Or(k.asWord(), k.frame.pack(balance{}, k.now)), plan: k.plan}
 		}
 	}
 	c := k.toCell()
