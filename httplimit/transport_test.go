@@ -291,7 +291,9 @@ func TestFailingHostHoldsNoQueue(t *testing.T) {
 					within += 10 * time.Second
 				}
 				base = roundTripperFunc(func(*http.Request) (*http.Response, error) {
-					time.Sleep(2 * time.Second)
+					// Not whole seconds, or each 503 would come at the very instant that the
+					// last one's stop ends, and the scheduler would pick who goes first.
+					time.Sleep(2*time.Second - time.Millisecond)
 					if c.reply == nil {
 						return nil, timedOut
 					}
