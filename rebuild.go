@@ -177,7 +177,7 @@ func (b *blueprint) divide(entries []entry) (lower int) {
 // one and their next bit divides them fairly.
 func (t *table) newSuccessors(old *shard, b blueprint, entries []entry, closed bool, asking planID) *successors {
 	build := func(b blueprint, entries []entry) *shard {
-		s := t.newShard(b, entries, old.arrivals.Load() >= old.room)
+		s := t.newShard(b, entries)
 		if !closed {
 			s.overflow = old.overflow.under(&b, 0)
 			return s

@@ -348,7 +348,7 @@ func (t *restorer) build() (shards []*shard, err error) {
 		case hasTwins(entries):
 			err = snapshot.Corrupt("a key is there twice")
 		default:
-			shards = append(shards, t.newShard(b, entries, false))
+			shards = append(shards, t.newShard(b, entries))
 			shards[len(shards)-1].overflow = inherited
 		}
 	}

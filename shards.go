@@ -224,9 +224,6 @@ const (
 	// keeps a key under 32 bytes, and is rebuilt at 25/32, past which too few keys
 	// are in their home group.
 	builtLoad, fullLoad, loadScale = 17, 25, 32
-	// One that has filled up gets more room, so that its keys are copied less often.
-	// Shards fill at different times, which keeps the average key under 32 bytes too.
-	grownLoad = 15
 	// While a table has under smallTable keys, memory is cheap. Its shards are built
 	// a quarter full, and if no key has left, are rebuilt at half.
 	smallTable, smallBuiltLoad, smallFullLoad = 1 << 15, 8, 16
@@ -236,13 +233,10 @@ const (
 	minKeys = 8
 )
 
-// newShard returns a shard with some keys, and room for more. It has grown if the one before was full.
-func (t *table) newShard(b blueprint, entries []entry, grown bool) *shard {
+// newShard returns a shard with some keys, and room for more.
+func (t *table) newShard(b blueprint, entries []entry) *shard {
 	s := &shard{blueprint: b}
 	built, full := builtLoad, fullLoad
-	if grown && len(b.frames) == 1 { // with plans, the tags use up the margin
-		built = grownLoad
-	}
 	if len(entries)<<b.depth < smallTable {
 		if built = smallBuiltLoad; t.evictions.Load() == 0 {
 			full = smallFullLoad

@@ -46,7 +46,7 @@ type planID uint16
 // start gives a table its first frame, and no keys.
 func (t *table) start(f *frame) {
 	frames, d := []*frame{f}, newDirectory(0)
-	d.shards[0].Store(t.newShard(blueprint{frames: frames, built: f.made}, nil, false))
+	d.shards[0].Store(t.newShard(blueprint{frames: frames, built: f.made}, nil))
 	t.frames.Store(&frames)
 	t.directory.Store(d)
 }
